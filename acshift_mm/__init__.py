@@ -1,0 +1,30 @@
+"""ACNet and shift ResNet backbones for OpenMMLab.
+
+Importing the package loads no other library. It puts the ops bridge in place, and the backbones
+join each library's registry as soon as that library is imported, before or after us.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from . import compat, registry
+from .version import __version__
+
+if TYPE_CHECKING:
+    from .backbones.acnet import ACNetResNet
+    from .backbones.shift import ShiftResNet
+
+__all__ = ["ACNetResNet", "ShiftResNet", "__version__"]
+
+_HOMES = {"ACNetResNet": ".backbones.acnet", "ShiftResNet": ".backbones.shift"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    with compat.explained_imports():
+        return getattr(import_module(_HOMES[name], __name__), name)
+
+
+compat.install()
+registry.install()

@@ -1,0 +1,1 @@
+"""The backbones, and the names that ``--backbone`` knows them by."""

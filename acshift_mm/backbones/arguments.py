@@ -1,0 +1,48 @@
+"""Checks of a backbone's arguments. One that cannot apply is refused by name."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, TypeVar
+
+from ..errors import InputError
+
+T = TypeVar("T")
+
+# ResNet arguments that we lack, and the values with which they change nothing.
+_NEUTRAL: dict[str, tuple[Any, ...]] = {
+    "conv_cfg": (None, {"type": "Conv2d"}, {"type": "Conv"}),
+    "dcn": (None,),
+    "plugins": (None, []),
+    "expansion": (None, 4),
+}
+
+
+def choice(name: str, value: T, allowed: Collection[T]) -> T:
+    if value not in allowed:
+        raise InputError(f"{name}={value!r} is not one of {', '.join(map(repr, allowed))}.")
+    return value
+
+
+def refuse_others(backbone: str, others: Mapping[str, Any]) -> None:
+    for name, value in others.items():
+        neutral = not any(value) if name == "stage_with_dcn" else value in _NEUTRAL.get(name, ())
+        if not neutral:
+            raise InputError(f"{backbone} cannot apply {name}={value!r}. Remove that argument.")
+
+
+def pretrained_entry(init_cfg: Any) -> dict[str, Any] | None:
+    """The entry of ``init_cfg`` that names a checkpoint."""
+    entries = init_cfg if isinstance(init_cfg, list | tuple) else [init_cfg or {}]
+    return next((entry for entry in entries if "checkpoint" in entry), None)
+
+
+def refuse_frozen_random(frozen_stages: int, norm_eval: bool, norm_cfg: Mapping[str, Any]) -> None:
+    """For a backbone that is about to train from random weights."""
+    frozen = [f"frozen_stages={frozen_stages}"] if frozen_stages >= 0 else []
+    if norm_eval and "BN" in str(norm_cfg.get("type")).replace("BatchNorm", "BN"):
+        frozen.append("norm_eval=True")
+    if frozen:
+        raise InputError(
+            f"The backbone has {' and '.join(frozen)} but no starting weights. Frozen norms have "
+            "no statistics for random weights, so the loss would turn NaN or not fall. Set "
+            "norm_eval=False and frozen_stages=-1, or give weights with --backbone-weights."
+        )

@@ -1,0 +1,103 @@
+"""ResNet's bottleneck block, with mmdet's parameter names."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from mmcv.cnn import build_norm_layer
+from mmcv.cnn.bricks import DropPath
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+
+@dataclass(frozen=True)
+class BlockSpec:
+    """What the skeleton decides about one block."""
+
+    in_channels: int
+    width: int
+    out_channels: int
+    stride: int
+    dilation: int
+    style: str
+    avg_down: bool
+    norm_cfg: dict[str, Any]
+    with_cp: bool
+    drop_path_rate: float
+
+
+def conv(
+    in_channels: int, out_channels: int, size: int = 1, stride: int = 1, dilation: int = 1
+) -> nn.Conv2d:
+    padding = dilation * (size // 2)
+    layer = nn.Conv2d(in_channels, out_channels, size, stride, padding, dilation, bias=False)
+    nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
+    return layer
+
+
+def average(x: Tensor, stride: int) -> Tensor:
+    """Pool to the size that a strided convolution gives: odd sizes round up."""
+    return x if stride == 1 else F.avg_pool2d(x, stride, ceil_mode=True, count_include_pad=False)
+
+
+class Bottleneck(nn.Module):
+    """1×1, 3×3 and 1×1 convolutions around a shortcut. Subclasses replace the 3×3."""
+
+    def __init__(self, spec: BlockSpec) -> None:
+        super().__init__()
+        self.with_cp = spec.with_cp
+        self.norm_names = []
+        # Layers are added in the order they run, which mmcv's norm folding relies on.
+        widths = (spec.width, spec.width, spec.out_channels)
+        for index, (layer, width) in enumerate(zip(self._convs(spec), widths, strict=True), 1):
+            self.add_module(f"conv{index}", layer)
+            name, norm = build_norm_layer(spec.norm_cfg, width, postfix=index)
+            self.add_module(name, norm)
+            self.norm_names.append(name)
+        reshapes = spec.stride != 1 or spec.in_channels != spec.out_channels
+        self.downsample = nn.Sequential(*self._projection(spec)) if reshapes else nn.Identity()
+        self.drop_path = DropPath(spec.drop_path_rate) if spec.drop_path_rate else nn.Identity()
+
+    conv1: nn.Module
+    conv2: nn.Module
+    conv3: nn.Module
+
+    def norm(self, index: int) -> Any:
+        return getattr(self, self.norm_names[index - 1])
+
+    def _convs(self, spec: BlockSpec) -> tuple[nn.Module, nn.Module, nn.Module]:
+        first, second = (1, spec.stride) if spec.style == "pytorch" else (spec.stride, 1)
+        return (
+            conv(spec.in_channels, spec.width, stride=first),
+            self._spatial(spec.width, second, spec.dilation),
+            conv(spec.width, spec.out_channels),
+        )
+
+    def _spatial(self, width: int, stride: int, dilation: int) -> nn.Module:
+        return conv(width, width, 3, stride, dilation)
+
+    def _projection(self, spec: BlockSpec) -> list[nn.Module]:
+        pool = nn.AvgPool2d(spec.stride, ceil_mode=True, count_include_pad=False)
+        return [
+            *([pool] if spec.avg_down else []),
+            conv(spec.in_channels, spec.out_channels, stride=1 if spec.avg_down else spec.stride),
+            build_norm_layer(spec.norm_cfg, spec.out_channels)[1],
+        ]
+
+    def _residual(self, x: Tensor) -> Tensor:
+        x = F.relu_(self.norm(1)(self.conv1(x)))
+        x = F.relu_(self.norm(2)(self.conv2(x)))
+        return self.norm(3)(self.conv3(x))
+
+    def _shortcut(self, x: Tensor) -> Tensor:
+        return self.downsample(x)
+
+    def _forward(self, x: Tensor) -> Tensor:
+        return F.relu_(self.drop_path(self._residual(x)).add_(self._shortcut(x)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.with_cp and torch.is_grad_enabled():
+            # The re-entrant form clashes with DDP, and skips blocks whose input is frozen.
+            return checkpoint(self._forward, x, use_reentrant=False)
+        return self._forward(x)

@@ -1,0 +1,1 @@
+"""Argument parsing and printing, one file per command. Heavy imports wait for ``run``."""

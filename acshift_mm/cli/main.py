@@ -1,0 +1,35 @@
+"""The ``acshift-mm`` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from ..compat import explained_imports
+from ..compat.missing_libraries import SetupError
+from ..compat.mmcv_ops import MissingOpError
+from ..errors import InputError
+from ..version import __version__
+from . import test, train
+
+COMMANDS = (train, test)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("acshift-mm", description="ACNet and shift ResNet backbones.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in COMMANDS:
+        name, summary = command.__name__.rpartition(".")[2], command.__doc__
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        command.add_arguments(subparser)
+        subparser.set_defaults(command=command.run)
+    try:
+        with explained_imports():
+            arguments = parser.parse_args(argv)
+            return arguments.command(arguments) or 0
+    except (InputError, SetupError, MissingOpError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
+        return 130

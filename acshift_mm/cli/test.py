@@ -1,0 +1,17 @@
+"""Score a checkpoint and write metrics.json."""
+
+import argparse
+
+from .options import add_config, add_run_options, job_from
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config(parser)
+    parser.add_argument("checkpoint", help="a path or a URL")
+    add_run_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from ..workflows.run import run
+
+    run(job_from(arguments))

@@ -1,0 +1,10 @@
+"""One file per upstream fault. Nothing outside this package patches another library."""
+
+from . import mmcv_ops
+from .missing_libraries import explained_imports
+
+__all__ = ["explained_imports", "install"]
+
+
+def install() -> None:
+    mmcv_ops.install()

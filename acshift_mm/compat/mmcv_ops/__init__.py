@@ -1,0 +1,64 @@
+"""The ops bridge: a stand-in for ``mmcv._ext``, on torchvision's kernels and plain PyTorch.
+
+mmdet 3.3 refuses mmcv 2.2, mmcv 2.1 does not compile against current PyTorch, and mmdet cannot be
+imported without the compiled module. Delete this when a compiled mmcv installs with pip again.
+"""
+
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any, NoReturn
+
+NAME = "mmcv._ext"
+_FAMILIES = ("nms", "roi")
+
+
+class MissingOpError(NotImplementedError):
+    def __init__(self, op: str) -> None:
+        super().__init__(
+            f"This model needs mmcv's compiled op '{op}', which acshift-mm's ops bridge does not "
+            "provide. Use an environment with compiled mmcv: conda create -n mmdet -c conda-forge "
+            'python=3.10 mmcv=2.1.0 torchvision "numpy<2"'
+        )
+
+
+def _missing(op: str) -> Callable[..., NoReturn]:
+    """mmcv looks up every op as it is imported, so only a call may fail."""
+    if op.startswith("__"):
+        raise AttributeError(op)
+
+    def fail(*args: Any, **kwargs: Any) -> NoReturn:
+        raise MissingOpError(op)
+
+    return fail
+
+
+def ops() -> dict[str, Callable[..., Any]]:
+    """The bridge's functions, under the compiled module's names."""
+    modules = [import_module(f"{__name__}.{family}") for family in _FAMILIES]
+    return {name: getattr(module, name) for module in modules for name in module.__all__}
+
+
+class _Bridge:
+    """Stands last on ``sys.meta_path``, so Python asks it only where nothing compiled exists."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name == NAME else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module).update(ops(), __getattr__=_missing)
+
+
+def install() -> None:
+    sys.meta_path.append(_Bridge())
+
+
+def in_use() -> bool:
+    spec = find_spec(NAME)
+    return spec is not None and isinstance(spec.loader, _Bridge)

@@ -1,0 +1,1 @@
+"""Layers that import torch only."""

@@ -1,0 +1,46 @@
+"""What we add to other libraries' registries."""
+
+from collections.abc import Callable
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from .compat.import_hooks import when_imported
+
+BACKBONES = ("ACNetResNet", "ShiftResNet")
+
+
+def _builder(name: str, defaults: dict[str, Any]) -> Callable[..., Any]:
+    """A constructor with a library's own ResNet defaults."""
+
+    def build(**arguments: Any) -> Any:
+        return getattr(import_module("acshift_mm"), name)(**{**defaults, **arguments})
+
+    build.__name__ = build.__qualname__ = name
+    return build
+
+
+def _register_backbones(**defaults: Any) -> Callable[[ModuleType], None]:
+    def register(registries: ModuleType) -> None:
+        for name in BACKBONES:
+            registries.MODELS.register_module(name, module=_builder(name, defaults))
+
+    return register
+
+
+def _register_hub_scheme(checkpoint: ModuleType) -> None:
+    """Let any ``init_cfg`` or ``load_from`` name ``hf://OWNER/REPO``."""
+
+    def load(filename: str, map_location: Any = None) -> dict[str, Any]:
+        from .weights.read import read_checkpoint
+
+        return read_checkpoint(filename)
+
+    checkpoint.CheckpointLoader.register_scheme("hf://", load, force=True)
+
+
+def install() -> None:
+    when_imported("mmengine.registry", _register_backbones())
+    when_imported("mmdet.registry", _register_backbones(norm_eval=True))
+    when_imported("mmpretrain.registry", _register_backbones(out_indices=(-1,)))
+    when_imported("mmengine.runner.checkpoint", _register_hub_scheme)

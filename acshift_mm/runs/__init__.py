@@ -1,0 +1,1 @@
+"""What every task shares: finding a config, its backbone, checkpoints and metrics.json."""

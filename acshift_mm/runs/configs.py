@@ -1,0 +1,78 @@
+"""Find a config by path or by name, and walk through it."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+
+from ..compat.missing_libraries import remedy
+from ..errors import InputError, some
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# Inside the package in a wheel, and beside it in a checkout.
+SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+def mmdet_configs() -> Path | None:
+    spec = find_spec("mmdet")
+    return Path(spec.origin).parent / ".mim" / "configs" if spec and spec.origin else None
+
+
+def find_config(name: str | Path) -> Path:
+    """A file, or else the end of the path of one of our configs or of mmdet's."""
+    if Path(name).expanduser().is_file():
+        return Path(name).expanduser()
+    wanted = str(name).replace("\\", "/").removeprefix("mmdet::").removesuffix(".py") + ".py"
+    known = []
+    for root in filter(None, (SHIPPED, mmdet_configs())):
+        paths = sorted(root.rglob("*.py"))
+        found = [path for path in paths if path.as_posix().endswith(f"/{wanted}")]
+        if len(found) > 1:
+            options = some(path.relative_to(root) for path in found)
+            raise InputError(f"{name} fits several configs: {options}. Give one of those.")
+        if found:
+            return found[0]
+        known += [path.name for path in paths]
+    close = difflib.get_close_matches(Path(wanted).name, known, n=3)
+    raise InputError(f"There is no config {name}." + (f" Try {some(close)}." if close else ""))
+
+
+def load_config(name: str | Path) -> Config:
+    path = find_config(name)
+    try:
+        cfg = Config.fromfile(path)
+    except Exception as error:  # A config is a Python program, and can raise anything.
+        cause = remedy(error) if isinstance(error, ImportError) else None
+        raise InputError(cause or f"Cannot read {path}: {type(error).__name__}: {error}") from error
+    if "model" not in cfg:
+        raise InputError(f"{path} defines no model, so it is not a whole config.")
+    # In the pure-Python style, types are imported lazily and cannot be copied or printed.
+    return Config(cfg.to_dict(), filename=str(path))
+
+
+def apply_options(cfg: Config, options: Mapping[str, Any]) -> None:
+    try:
+        cfg.merge_from_dict(dict(options))
+    except (KeyError, TypeError) as error:
+        raise InputError(f"--cfg-options does not fit the config: {error}") from error
+
+
+def dicts_in(node: Any, skip: tuple[str, ...] = ()) -> Iterator[Any]:
+    """Every dict at or below ``node``, except under the keys in ``skip``."""
+    if isinstance(node, dict):
+        yield node
+        node = [value for key, value in node.items() if key not in skip]
+    if isinstance(node, list | tuple):
+        for item in node:
+            yield from dicts_in(item, skip)
+
+
+def backbone_owner(cfg: Config) -> Any:
+    """The model's part that holds the backbone. Trackers and teachers wrap a detector."""
+    for owner in (cfg.model, cfg.model.get("detector") or {}):
+        if isinstance(owner.get("backbone"), dict):
+            return owner
+    raise InputError("The config has no model.backbone, nor a model.detector.backbone.")

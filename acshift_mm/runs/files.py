@@ -1,0 +1,29 @@
+"""Files that are whole or absent, whenever the process is killed."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yields a name to write to, which becomes ``path`` on success."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # One name per rank: the next attempt overwrites what a killed one left.
+    rank = os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0"))
+    partial = path.with_name(f".{path.name}.{rank}.partial")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
+    with atomic(path) as partial:
+        partial.write_text(json.dumps(content, indent=indent) + "\n", encoding="utf-8")

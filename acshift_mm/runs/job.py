@@ -1,0 +1,43 @@
+"""What the user asked for, and what came of it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+@dataclass
+class Job:
+    """The flags of ``train`` and ``test``, under their own names."""
+
+    config: str
+    checkpoint: str | None = None
+    work_dir: Path | None = None
+    backbone: str | None = None
+    backbone_weights: str | None = None
+    data_root: Path | None = None
+    train_ann: Path | None = None
+    val_ann: Path | None = None
+    train_images: Path | None = None
+    val_images: Path | None = None
+    ignore_exif: bool = False
+    demo: bool = False
+    resume: str | None = None
+    amp: bool = False
+    auto_scale_lr: bool = False
+    seed: int | None = None
+    launcher: str = "none"
+    show_dir: Path | None = None
+    cfg_options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def training(self) -> bool:
+        return self.checkpoint is None
+
+
+@dataclass
+class Outcome:
+    """A finished run: its scores, and the facts that stand beside them in metrics.json."""
+
+    metrics: dict[str, float]
+    facts: dict[str, Any]
+    summary: str

@@ -1,0 +1,35 @@
+"""The tasks. Each imports its own libraries, and none imports another."""
+
+from importlib import import_module
+from typing import Any, Protocol
+
+from mmengine.config import Config
+
+from ..errors import InputError
+from ..runs.job import Job, Outcome
+
+TASKS = ("detection",)
+
+
+class Task(Protocol):
+    """What a task's ``task`` module offers."""
+
+    NORM_EVAL_DEFAULT: bool
+
+    def choose_data(self, cfg: Config, job: Job) -> None:
+        """Point ``cfg`` at the data of ``--data-root`` or ``--demo``."""
+
+    def run(self, cfg: Config, job: Job, loaded: dict[str, Any] | None) -> Outcome:
+        """Train, or test. ``loaded`` is the checkpoint at ``cfg.load_from``."""
+
+
+def task_name(cfg: Config) -> str:
+    scope = cfg.get("default_scope")
+    name = cfg.get("task") or ("detection" if scope in ("mmdet", None) else scope)
+    if name not in TASKS:
+        raise InputError(f"The config is for {name!r}, and the tasks are {', '.join(TASKS)}.")
+    return name
+
+
+def get_task(name: str) -> Task:
+    return import_module(f"{__name__}.{name}.task")

@@ -1,0 +1,141 @@
+"""Read a user's COCO file, and hand mmdet one that it cannot misread."""
+
+import hashlib
+import json
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ...errors import InputError
+from ...runs.files import write_json
+from .coco_annotations import check_annotations
+from .coco_images import check_images
+from .findings import Findings, as_id
+
+# Over four times COCO's training file. Parsed, it takes about six times its size in memory.
+MAX_BYTES = 2 * 2**30
+_SECTIONS = ("images", "annotations", "categories")
+
+
+def fold(name: str) -> str:
+    """Class names that differ only in case or spacing are one class."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    if (size := path.stat().st_size) > MAX_BYTES:
+        raise InputError(f"{path} is {size / 2**30:.1f} GiB, and the limit is 2 GiB. Split it.")
+    try:
+        content = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from error
+    for section in _SECTIONS:
+        entries = content.get(section) if isinstance(content, dict) else None
+        if not isinstance(entries, list) or not all(type(entry) is dict for entry in entries):
+            raise InputError(f"{path} is not a COCO file: it has no list of {section}.")
+    return content
+
+
+class CocoFile:
+    """A checked annotation file. The file on disk is only read."""
+
+    def __init__(self, path: Path, images: Path, masks: bool, ignore_exif: bool = False) -> None:
+        self.path, self.image_dir = path, images
+        self.found = Findings(path)
+        self.content = _parse(path)
+        self._settings = (str(path.resolve()), str(images.resolve()), masks, ignore_exif)
+        self.names = self._check_categories()
+        by_id = check_images(self.content["images"], images, ignore_exif, self.found)
+        self.content["annotations"] = check_annotations(
+            self.content["annotations"], by_id, self.names, masks, self.found
+        )
+        self.used = {annotation["category_id"] for annotation in self.content["annotations"]}
+        self._drop_placeholders()
+
+    def _check_categories(self) -> dict[Any, str]:
+        names: dict[Any, str] = {}
+        for index, category in enumerate(self.content["categories"]):
+            key, name = as_id(category.get("id")), category.get("name")
+            if key is None or name is None or not str(name).strip():
+                raise self.found.error(f"categories[{index}]", "needs an id and a name.")
+            if key in names:
+                raise self.found.error(f"classes {names[key]} and {name}", f"share the id {key}.")
+            names[key] = str(name).strip()
+        return names
+
+    def _drop_placeholders(self) -> None:
+        """Roboflow lists a parent of all classes, and labelme's converter the background."""
+        listed = self.content["categories"]
+        spare = {"_background_", "__background__", "__ignore__"}
+        spare |= {fold(self.names[key]) for key in self.used}
+        spare |= {
+            fold(str(category["supercategory"]))
+            for category in listed
+            if category.get("supercategory") not in (None, category["name"])
+        }
+        seen: dict[str, Any] = {}
+        for key, name in list(self.names.items()):
+            if key not in self.used and (fold(name) in spare or fold(name) in seen):
+                self.found.repair(f"category {name!r}", "left out, as it is a placeholder")
+                del self.names[key]
+            elif (other := seen.setdefault(fold(name), key)) != key:
+                raise self.found.error(
+                    f"categories {other} and {key}",
+                    f"are both called {name!r}. Merge them, or rename one.",
+                )
+
+    @property
+    def classes(self) -> list[str]:
+        """In the order of their ids."""
+        return [self.names[key] for key in sorted(self.names, key=lambda k: (type(k) is str, k))]
+
+    @property
+    def labelled_classes(self) -> list[str]:
+        return [name for key, name in self.names.items() if key in self.used]
+
+    def image_paths(self) -> set[Path]:
+        folder = self.image_dir.resolve()
+        return {folder / image["file_name"] for image in self.content["images"]}
+
+    def for_model(self, classes: Sequence[str], folder: Path, training: bool) -> Path:
+        """The file itself where mmdet reads it rightly, or else a repaired copy in ``folder``.
+
+        mmdet takes labels from the order of ``categories``, and per-class AP from the order of
+        their ids. In a copy both follow ``classes``, and ``source_id`` holds the user's id.
+        """
+        wanted = set(classes)
+        listed = [c for c in self.content["categories"] if c["name"] in wanted]
+        ids = [category["id"] for category in listed]
+        if (
+            not (self.found.changed or (self.found.dropped and not training))
+            and [category["name"] for category in listed] == list(classes)
+            and all(type(number) is int for number in ids)
+            and ids == sorted(ids)
+            and self._is_plain_text()
+        ):
+            return self.path
+        keys = {fold(name): key for key, name in self.names.items()}
+        sources = {as_id(category["id"]): category["id"] for category in self.content["categories"]}
+        numbered = [(number, name, keys.get(fold(name))) for number, name in enumerate(classes, 1)]
+        numbers = {key: number for number, _, key in numbered}
+        copy = dict(
+            info={},
+            images=self.content["images"],
+            categories=[dict(id=n, name=name, source_id=sources.get(k)) for n, name, k in numbered],
+            annotations=[
+                {**annotation, "category_id": numbers[annotation["category_id"]]}
+                for annotation in self.content["annotations"]
+                if annotation["category_id"] in numbers
+            ],
+        )
+        digest = hashlib.sha256(repr((self._settings, list(classes))).encode()).hexdigest()[:8]
+        path = folder / f"{self.path.stem}.{digest}.json"
+        write_json(path, copy, indent=None)
+        return path
+
+    def _is_plain_text(self) -> bool:
+        """pycocotools opens a file in the locale's encoding, where only ASCII is safe."""
+        with self.path.open("rb") as file:
+            chunks = iter(lambda: file.read(2**24), b"")
+            return all(chunk.isascii() and b"\0" not in chunk for chunk in chunks)

@@ -1,0 +1,48 @@
+"""Predictions drawn over their images."""
+
+from pathlib import Path
+from typing import Any
+
+import mmcv
+from mmengine.hooks import Hook
+
+SCORE_THRESHOLD = 0.3
+# Labels are drawn at a fixed size, and would cover a smaller picture.
+_MIN_SIDE = 400
+
+
+def draw(visualizer: Any, sample: Any, path: Path, threshold: float, color_type: str) -> None:
+    image = mmcv.imread(sample.img_path, flag=color_type, channel_order="rgb")
+    instances = sample.pred_instances.cpu()
+    instances = instances[instances.scores > threshold]
+    if (zoom := _MIN_SIDE // max(image.shape[:2])) > 1:
+        image = image.repeat(zoom, 0).repeat(zoom, 1)
+        if "bboxes" in instances:
+            instances.bboxes = instances.bboxes * zoom
+        if "masks" in instances:
+            instances.masks = instances.masks.repeat_interleave(zoom, 1).repeat_interleave(zoom, 2)
+    shown = type(sample)(pred_instances=instances)
+    visualizer.add_datasample(
+        path.name, image, shown, draw_gt=False, pred_score_thr=threshold, out_file=str(path)
+    )
+
+
+class PictureHook(Hook):
+    """Draws the predictions of a test, or of the evaluation that ends a training run."""
+
+    def __init__(self, folder: Path, color_type: str) -> None:
+        self.folder, self.color_type = folder.absolute(), color_type
+
+    def after_val_iter(
+        self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None
+    ) -> None:
+        if runner.iter >= runner.max_iters:
+            self.after_test_iter(runner, batch_idx, data_batch, outputs)
+
+    def after_test_iter(
+        self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None
+    ) -> None:
+        for sample in outputs:
+            # The id keeps equal names from two folders apart.
+            path = self.folder / f"{sample.img_id}_{Path(sample.img_path).stem}.jpg"
+            draw(runner.visualizer, sample, path, SCORE_THRESHOLD, self.color_type)

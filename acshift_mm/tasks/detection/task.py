@@ -1,0 +1,93 @@
+"""Train and test an mmdet config."""
+
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+
+from ...compat import mmcv_ops
+from ...runs.checkpoints import make_record
+from ...runs.configs import dicts_in
+from ...runs.job import Job, Outcome
+from ...runs.messages import say
+from ...runs.runner import SafeRunner, use_amp
+from ...weights.read import record_of
+from .data import check_data, point_at_data
+from .demo import draw_dataset, use_demo_recipe
+from .metric import summarize
+from .pictures import PictureHook
+
+NORM_EVAL_DEFAULT = True
+
+
+def choose_data(cfg: Config, job: Job) -> None:
+    if job.demo:
+        job.data_root = Path(cfg.work_dir, "demo_data")
+        job.show_dir = job.show_dir or Path(cfg.work_dir, "predictions")
+        draw_dataset(job.data_root)
+        use_demo_recipe(cfg)
+    point_at_data(cfg, job)
+
+
+def classes_of(checkpoint: dict[str, Any]) -> list[str] | None:
+    meta = checkpoint["meta"]
+    classes = record_of(checkpoint).get("classes") or meta.get("CLASSES")
+    classes = classes or (meta.get("dataset_meta") or {}).get("classes")
+    return [classes] if isinstance(classes, str) else list(classes) if classes else None
+
+
+def color_type_of(pipeline: Any) -> str:
+    return next(
+        (step["color_type"] for step in dicts_in(pipeline) if "color_type" in step), "color"
+    )
+
+
+def _warn_of_long_warm_up(cfg: Config, steps: int) -> None:
+    for scheduler in dicts_in(cfg.get("param_scheduler")):
+        warm_up = "start_factor" in scheduler and not scheduler.get("by_epoch", True)
+        if warm_up and scheduler.get("end", 0) > steps / 3:
+            say(
+                f"Warning: the warm-up takes {scheduler.end} steps, and the run has {steps}. For a "
+                "small data set, start from mask_rcnn_acnet_r50_fpn_quick.py."
+            )
+
+
+def run(cfg: Config, job: Job, loaded: dict[str, Any] | None) -> Outcome:
+    classes, data = check_data(cfg, job, classes_of(loaded) if loaded else None)
+    cfg.default_scope = "mmdet"
+    if job.amp and job.training:
+        use_amp(cfg)
+    if job.auto_scale_lr:
+        cfg.merge_from_dict({"auto_scale_lr.enable": True})
+    loop = "val" if job.training else "test"
+    unused = ["test_dataloader", "test_cfg", "test_evaluator"]
+    if not job.training:
+        unused = ["train_dataloader", "train_cfg", "optim_wrapper", "param_scheduler"]
+        unused += ["val_dataloader", "val_cfg", "val_evaluator"]
+    if job.training and cfg.get("val_dataloader"):
+        # The config that is saved with the run then tests on the data that it was scored on.
+        cfg.update(test_dataloader=cfg.val_dataloader, test_evaluator=cfg.val_evaluator)
+    else:
+        cfg.update(dict.fromkeys(unused))
+    for node in dicts_in([cfg.get(f"{name}_dataloader") for name in ("train", "val", "test")]):
+        if node.get("num_workers") == 0:
+            node.persistent_workers = False
+
+    runner = SafeRunner.from_cfg(cfg)
+    if job.show_dir:
+        color_type = color_type_of(cfg[f"{loop}_dataloader"])
+        runner.register_hook(PictureHook(job.show_dir, color_type))
+    if job.training:
+        classes = classes or runner.train_dataloader.dataset.metainfo.get("classes", [])
+        runner.record = make_record(cfg, "detection", classes, cfg.starting_weights)
+        _warn_of_long_warm_up(cfg, runner.max_iters)
+    metrics = runner.train_and_score() if job.training else runner.test()
+    summary = summarize(metrics)
+    if loop in data:
+        scored = data[loop]["scored"] = len(getattr(runner, f"{loop}_dataloader").dataset)
+        if scored != data[loop].get("size", scored):
+            summary += f"\nScored on a subset: {scored} of {data[loop]['size']} images."
+    if job.show_dir:
+        summary += f"\nPictures: {job.show_dir}"
+    ops = "bridge" if mmcv_ops.in_use() else "compiled"
+    return Outcome(metrics, dict(data=data, classes=classes, ops=ops, **runner.facts()), summary)

@@ -1,0 +1,1 @@
+"""Reading checkpoints safely, and matching their keys to a model."""

@@ -1,0 +1,71 @@
+"""From the name of a checkpoint to a file on this machine."""
+
+import hashlib
+from pathlib import Path, PurePosixPath
+from urllib.parse import urlparse
+
+import torch
+
+from ..errors import InputError
+
+_OFFLINE = (
+    "Download the file elsewhere and pass --backbone-weights PATH, or go on without starting "
+    "weights with --backbone-weights none."
+)
+
+
+def zoo(scheme: str) -> dict[str, str] | None:
+    """mmengine's table of names and URLs for ``scheme://``, if it has one."""
+    from mmengine.runner import checkpoint
+
+    tables = {
+        "torchvision": checkpoint.get_torchvision_models,
+        "open-mmlab": checkpoint.get_external_models,
+        "openmmlab": checkpoint.get_external_models,
+        "mmcls": checkpoint.get_mmcls_models,
+    }
+    return tables[scheme]() if scheme in tables else None
+
+
+def _from_hub(name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    owner, repository, *file = name.split("/")
+    return Path(hf_hub_download(f"{owner}/{repository}", "/".join(file) or "model.safetensors"))
+
+
+def _from_url(url: str, unique_name: bool) -> Path:
+    """Model zoos' names are unique, and share torch's cache. Two ``best.pth`` must not."""
+    folder = Path(torch.hub.get_dir(), "checkpoints")
+    if not unique_name:
+        folder /= hashlib.sha256(url.encode()).hexdigest()[:16]
+    path = folder / PurePosixPath(urlparse(url).path).name
+    if not path.is_file():
+        folder.mkdir(parents=True, exist_ok=True)
+        torch.hub.download_url_to_file(url, str(path))
+    return path
+
+
+def fetch(source: str | Path) -> Path:
+    """``source`` is a path, a URL, ``hf://OWNER/REPO[/FILE]`` or a name in mmengine's zoos."""
+    scheme, separator, name = str(source).partition("://")
+    if not separator:
+        path = Path(source).expanduser()
+        if not path.is_file():
+            raise InputError(f"There is no checkpoint file at {source}.")
+        return path
+    if scheme == "hf" and "/" not in name:
+        raise InputError(f"{source} names no repository. Write hf://OWNER/REPO[/FILE].")
+    urls = {name: str(source)} if scheme in ("hf", "http", "https") else zoo(scheme) or {}
+    if name not in urls:
+        raise InputError(
+            f"{source} is not a known checkpoint. Give a path, a URL, hf://OWNER/REPO, or a "
+            "torchvision:// or open-mmlab:// name."
+        )
+    try:
+        if scheme == "hf":
+            return _from_hub(name)
+        return _from_url(urls[name], unique_name=not scheme.startswith("http"))
+    except Exception as error:  # Each HTTP client has errors of its own.
+        reason = str(error).strip().partition("\n")[0][:160].rstrip(".")
+        raise InputError(f"Could not download {source}: {reason}. {_OFFLINE}") from error

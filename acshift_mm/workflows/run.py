@@ -1,0 +1,96 @@
+"""One run of ``train`` or ``test``, from the flags to metrics.json."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+
+from ..errors import InputError
+from ..runs.checkpoints import last_checkpoint
+from ..runs.configs import apply_options, backbone_owner, load_config
+from ..runs.job import Job, Outcome
+from ..runs.messages import is_first_rank, say
+from ..runs.metrics import write_metrics
+from ..runs.start import check_start, set_weights, weights_of
+from ..tasks import get_task, task_name
+from ..weights.read import read_checkpoint, record_of
+
+
+def _work_dir(cfg: Config, job: Job) -> Path:
+    """By default, runs that differ in kind do not overwrite one another."""
+    if chosen := job.work_dir or job.cfg_options.get("work_dir"):
+        return Path(chosen)
+    name = [Path(cfg.filename).stem, job.backbone, "demo" if job.demo else None]
+    folder = Path(cfg.get("work_dir") or Path("work_dirs", "_".join(filter(None, name))))
+    return folder if job.training else folder / "test"
+
+
+def _choose_checkpoint(cfg: Config, job: Job) -> None:
+    """Set ``load_from``, and ``resume`` where there is something to resume."""
+    if not job.training:
+        cfg.update(load_from=job.checkpoint, resume=False)
+    elif job.resume not in (None, "auto"):
+        cfg.update(load_from=job.resume, resume=True)
+    elif job.resume or (cfg.get("resume") and not cfg.get("load_from")):
+        last = last_checkpoint(Path(cfg.work_dir))
+        cfg.update(load_from=str(last) if last else cfg.get("load_from"), resume=bool(last))
+        say(
+            f"Resuming from {last}" if last else f"{cfg.work_dir} has no checkpoint: starting anew."
+        )
+
+
+def _choose_backbone(cfg: Config, job: Job, loaded: dict[str, Any] | None) -> list[str]:
+    if not job.backbone_weights or cfg.resume:
+        return []
+    if loaded:
+        raise InputError(
+            f"--backbone-weights would be overwritten by {cfg.load_from}. Leave one of them out."
+        )
+    weights = None if job.backbone_weights.lower() == "none" else job.backbone_weights
+    return set_weights(cfg, weights)
+
+
+def _starting_weights(cfg: Config, job: Job, loaded: dict[str, Any] | None) -> str | None:
+    if loaded and (cfg.resume or not job.training):
+        return record_of(loaded).get("starting_weights")
+    return cfg.get("load_from") or weights_of(backbone_owner(cfg).backbone)
+
+
+def run(job: Job) -> Outcome:
+    job = replace(job)
+    if job.demo and (job.data_root or job.train_ann or job.val_ann):
+        raise InputError("--demo draws its own data. Leave it out to use yours.")
+    cfg = load_config(job.config)
+    name = task_name(cfg)
+    task = get_task(name)
+    cfg.update(work_dir=str(_work_dir(cfg, job)), launcher=job.launcher)
+    cfg.resume = cfg.get("resume", False)
+    task.choose_data(cfg, job)
+    apply_options(cfg, job.cfg_options)
+    if job.seed is not None:
+        apply_options(cfg, {"randomness.seed": job.seed})
+    _choose_checkpoint(cfg, job)
+    loaded = read_checkpoint(cfg.load_from) if cfg.get("load_from") else None
+    for change in _choose_backbone(cfg, job, loaded):
+        say(change)
+    # Once more, so that what the user typed also wins over what the backbone brought with it.
+    apply_options(cfg, {k: v for k, v in job.cfg_options.items() if k.startswith("model.")})
+    if job.training:
+        check_start(cfg, task.NORM_EVAL_DEFAULT)
+    cfg.starting_weights = _starting_weights(cfg, job, loaded)
+
+    outcome = task.run(cfg, job, loaded and dict(meta=loaded["meta"]))
+    if is_first_rank():
+        path = write_metrics(
+            Path(cfg.work_dir),
+            outcome,
+            task=name,
+            config=cfg.filename,
+            cfg_options=job.cfg_options,
+            backbone=backbone_owner(cfg).backbone,
+            starting_weights=cfg.starting_weights,
+            checkpoint=last_checkpoint(Path(cfg.work_dir)) if job.training else job.checkpoint,
+        )
+        say(f"\n{outcome.summary}\nMetrics: {path}")
+    return outcome
