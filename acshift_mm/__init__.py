@@ -13,10 +13,16 @@ from .version import __version__
 if TYPE_CHECKING:
     from .backbones.acnet import ACNetResNet
     from .backbones.shift import ShiftResNet
+    from .workflows.swap_config import swap_backbone
 
-__all__ = ["ACNetResNet", "ShiftResNet", "__version__"]
+__all__ = ["ACNetResNet", "ShiftResNet", "__version__", "swap_backbone"]
 
-_HOMES = {"ACNetResNet": ".backbones.acnet", "ShiftResNet": ".backbones.shift"}
+_HOMES = {
+    "ACNetResNet": ".backbones.acnet",
+    "AdaptiveBackbone": ".backbones.adapt",
+    "ShiftResNet": ".backbones.shift",
+    "swap_backbone": ".workflows.swap_config",
+}
 
 
 def __getattr__(name: str) -> Any:

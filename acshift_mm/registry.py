@@ -8,6 +8,7 @@ from typing import Any
 from .compat.import_hooks import when_imported
 
 BACKBONES = ("ACNetResNet", "ShiftResNet")
+ADAPTED = "AdaptiveBackbone"
 
 
 def _builder(name: str, defaults: dict[str, Any]) -> Callable[..., Any]:
@@ -24,6 +25,7 @@ def _register_backbones(**defaults: Any) -> Callable[[ModuleType], None]:
     def register(registries: ModuleType) -> None:
         for name in BACKBONES:
             registries.MODELS.register_module(name, module=_builder(name, defaults))
+        registries.MODELS.register_module(ADAPTED, module=_builder(ADAPTED, {}))
 
     return register
 

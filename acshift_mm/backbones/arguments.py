@@ -7,7 +7,8 @@ from ..errors import InputError
 
 T = TypeVar("T")
 
-# ResNet arguments that we lack, and the values with which they change nothing.
+# ResNet arguments that we lack, and the values with which they change nothing. As in mmdet,
+# stage_with_dcn means nothing without dcn.
 _NEUTRAL: dict[str, tuple[Any, ...]] = {
     "conv_cfg": (None, {"type": "Conv2d"}, {"type": "Conv"}),
     "dcn": (None,),
@@ -22,11 +23,18 @@ def choice(name: str, value: T, allowed: Collection[T]) -> T:
     return value
 
 
+def unsupported(others: Mapping[str, Any]) -> list[str]:
+    """Those of the arguments we lack that would change the network."""
+    return [
+        name
+        for name, value in others.items()
+        if name != "stage_with_dcn" and value not in _NEUTRAL.get(name, ())
+    ]
+
+
 def refuse_others(backbone: str, others: Mapping[str, Any]) -> None:
-    for name, value in others.items():
-        neutral = not any(value) if name == "stage_with_dcn" else value in _NEUTRAL.get(name, ())
-        if not neutral:
-            raise InputError(f"{backbone} cannot apply {name}={value!r}. Remove that argument.")
+    for name in unsupported(others):
+        raise InputError(f"{backbone} cannot apply {name}={others[name]!r}. Remove that argument.")
 
 
 def pretrained_entry(init_cfg: Any) -> dict[str, Any] | None:

@@ -42,7 +42,7 @@ def average(x: Tensor, stride: int) -> Tensor:
 
 
 class Bottleneck(nn.Module):
-    """1×1, 3×3 and 1×1 convolutions around a shortcut. Subclasses replace the 3×3."""
+    """1×1, 3×3 and 1×1 convolutions around a shortcut."""
 
     def __init__(self, spec: BlockSpec) -> None:
         super().__init__()
@@ -70,12 +70,9 @@ class Bottleneck(nn.Module):
         first, second = (1, spec.stride) if spec.style == "pytorch" else (spec.stride, 1)
         return (
             conv(spec.in_channels, spec.width, stride=first),
-            self._spatial(spec.width, second, spec.dilation),
+            conv(spec.width, spec.width, 3, second, spec.dilation),
             conv(spec.width, spec.out_channels),
         )
-
-    def _spatial(self, width: int, stride: int, dilation: int) -> nn.Module:
-        return conv(width, width, 3, stride, dilation)
 
     def _projection(self, spec: BlockSpec) -> list[nn.Module]:
         pool = nn.AvgPool2d(spec.stride, ceil_mode=True, count_include_pad=False)

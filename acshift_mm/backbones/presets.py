@@ -21,12 +21,16 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-def preset(name: str) -> dict[str, Any]:
-    """The backbone's type and arguments."""
+def preset_name(name: str) -> str:
     key = name.lower().replace("-", "_")
     if key not in PRESETS:
         raise InputError(f"There is no backbone {name!r}. Choose from {', '.join(PRESETS)}.")
-    return dict(PRESETS[key])
+    return key
+
+
+def preset(name: str) -> dict[str, Any]:
+    """The backbone's type and arguments."""
+    return dict(PRESETS[preset_name(name)])
 
 
 def type_name(component: Mapping[str, Any]) -> str:

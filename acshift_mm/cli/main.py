@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import warnings
 from collections.abc import Sequence
 
 from ..compat import explained_imports
@@ -9,9 +10,9 @@ from ..compat.missing_libraries import SetupError
 from ..compat.mmcv_ops import MissingOpError
 from ..errors import InputError
 from ..version import __version__
-from . import test, train
+from . import compare, config, doctor, infer, run, test, train
 
-COMMANDS = (train, test)
+COMMANDS = (train, test, infer, compare, config, run, doctor)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,6 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         subparser = commands.add_parser(name, help=summary, description=summary)
         command.add_arguments(subparser)
         subparser.set_defaults(command=command.run)
+    warnings.filterwarnings("ignore", "pkg_resources is deprecated")
     try:
         with explained_imports():
             arguments = parser.parse_args(argv)

@@ -5,6 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from ..backbones.presets import PRESETS
 from ..runs.job import Job
 
 
@@ -19,16 +20,34 @@ class _Options(argparse.Action):
         DictAction([], self.dest)(parser, namespace, values)
 
 
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not 1 or more")
+    return int(text)
+
+
+def fraction(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1")
+    return float(text)
+
+
 def add_config(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", help="a config file, or the name of one of ours or mmdet's")
 
 
-def add_data_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--work-dir", type=Path, help="where logs, checkpoints and metrics.json go")
-    add("--data-root", type=Path, metavar="DIR", help="your data set's folder")
-    add("--demo", action="store_true", help="use a small data set that the program draws")
-    add(
+def add_backbone(parser: argparse.ArgumentParser, required: bool = False) -> None:
+    summary = f"swap the config's backbone for one of {', '.join(PRESETS)}"
+    parser.add_argument("--backbone", metavar="PRESET", required=required, help=summary)
+
+
+def add_weights(parser: argparse.ArgumentParser) -> None:
+    summary = "a path, a URL, hf://OWNER/REPO or none"
+    parser.add_argument("--backbone-weights", metavar="PATH|none", help=summary)
+
+
+def add_cfg_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
         "--cfg-options",
         nargs="+",
         action=_Options,
@@ -36,6 +55,14 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="override settings of the config",
     )
+
+
+def add_data_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--work-dir", type=Path, help="where logs, checkpoints and metrics.json go")
+    add("--data-root", type=Path, metavar="DIR", help="your data set's folder")
+    add("--demo", action="store_true", help="use a small data set that the program draws")
+    add_cfg_options(parser)
     add = parser.add_argument_group("COCO data in another layout").add_argument
     for role in ("train", "val"):
         add(f"--{role}-ann", type=Path, metavar="FILE", help=f"the {role} annotations")
@@ -45,8 +72,9 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     add_data_options(parser)
+    add_backbone(parser)
+    add_weights(parser)
     add = parser.add_argument
-    add("--backbone-weights", metavar="PATH|none", help="a path, a URL, hf://OWNER/REPO or none")
     add("--amp", action="store_true", help="use mixed precision")
     add("--show-dir", type=Path, metavar="DIR", help="save pictures of the predictions here")
     add("--launcher", choices=("none", "pytorch", "slurm", "mpi"), default="none")

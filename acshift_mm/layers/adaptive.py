@@ -1,80 +1,125 @@
-"""The adaptively connected layer of ACNet (Wang, Wang, Lin, CVPR 2019, arXiv:1904.03579)."""
+"""ACNet's layer with three importance degrees for the whole data set (Equations 1 and 2)."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-BRANCHES = ("self", "local", "global")
+from .branches import BRANCHES, AdaptiveLayer
 
 
-class AdaptiveConv2d(nn.Module):
-    """``y = α·self(x) + β·local(x) + γ·global(x)``, in place of a 3×3 convolution.
+def is_plain(conv: nn.Module) -> bool:
+    return type(conv).forward is nn.Conv2d.forward
 
-    ``(α, β, γ)`` is three times the softmax of ``logits``, and the two new branches start at zero,
-    so a fresh layer equals its 3×3 convolution, whose kernel is ``weight``.
+
+class AdaptiveConv2d(AdaptiveLayer):
+    """Takes the place of the 3×3 convolution ``conv``, which becomes the local branch.
+
+    The layer takes over ``conv``'s parameters under their own names. ``(α, β, γ)`` is three times
+    the softmax of ``logits``, and the two new branches start at zero, so a fresh layer equals
+    ``conv``. Loading a plain convolution's weights restores that state, whichever loader is used.
 
     The norms around a convolution hide its scale, which differs a hundredfold between published
     checkpoints. So the new branches work in units taken from the weights they join: ``gain``, the
-    length of each 3×3 filter, and ``input_scale``, the spread of the layer's input. Both are
-    constants that could be multiplied into the branches' weights.
+    length of each 3×3 filter, and ``input_scale``, the spread that ``input_norm`` gives the input.
+    Both are constants that could be multiplied into the branches' weights.
 
     This is not an ``nn.Conv2d``, so that tools which fold norms into those leave it alone.
     """
 
+    conv: Any
+    input_norm: Any
     gain: Tensor
     input_scale: Tensor
 
-    def __init__(self, in_channels: int, out_channels: int, stride: int = 1, dilation: int = 1):
-        super().__init__()
-        self.stride, self.dilation = stride, dilation
-        self.weight = nn.Parameter(torch.empty(out_channels, in_channels, 3, 3))
-        self.self_weight = nn.Parameter(torch.empty(out_channels, in_channels))
-        self.global_in = nn.Linear(in_channels, out_channels)
-        self.global_out = nn.Linear(out_channels, out_channels)
-        self.logits = nn.Parameter(torch.empty(len(BRANCHES)))
-        self.register_buffer("gain", torch.empty(out_channels))
+    def __init__(
+        self,
+        conv: Any,
+        input_norm: nn.Module | None = None,
+        branches: Sequence[str] = BRANCHES,
+        fixed_degrees: bool = False,
+    ) -> None:
+        super().__init__(branches)
+        # Not as submodules, which would list their tensors twice.
+        vars(self).update(conv=conv, input_norm=input_norm)
+        self.in_channels, self.out_channels = conv.in_channels, conv.out_channels
+        if "local" in self.branches:
+            self.weight, self.bias = conv.weight, getattr(conv, "bias", None)
+            for name, child in conv.named_children():
+                self.add_module(name, child)
+        if "self" in self.branches:
+            self.self_weight = nn.Parameter(torch.empty(conv.weight.shape[:2]))
+        if "global" in self.branches:
+            self.global_in = nn.Linear(self.in_channels, self.out_channels)
+            self.global_out = nn.Linear(self.out_channels, self.out_channels)
+        self.logits = None if fixed_degrees else nn.Parameter(torch.empty(len(self.branches)))
+        self.register_buffer("gain", torch.empty(self.out_channels))
         self.register_buffer("input_scale", torch.empty(()))
-        nn.init.kaiming_normal_(self.weight, mode="fan_out", nonlinearity="relu")
-        self.restart(self.weight)
+        self.restart()
 
     @torch.no_grad()
-    def restart(self, kernel: Tensor, input_scale: float = 1.0) -> None:
-        """Switch the new branches off, and give them the units of the 3×3 ``kernel``."""
-        for zero in (self.self_weight, self.logits, *self.global_out.parameters()):
-            zero.zero_()
-        self.gain.copy_(kernel.float().flatten(1).norm(dim=1))
-        self.input_scale.fill_(input_scale)
+    def restart(self) -> None:
+        """Switch the new branches off, and give them the units of the 3×3's weights."""
+        for name, parameter in self.named_parameters():
+            if name.startswith(("self_weight", "logits", "global_out")):
+                parameter.zero_()
+        if "local" not in self.branches:
+            self.self_weight.normal_(std=self.self_weight.shape[1] ** -0.5)
+        self.gain.copy_(self.conv.weight.float().flatten(1).norm(dim=1))
+        affine = self.input_norm.parameters() if self.input_norm else ()
+        power = sum((p.float().square().mean() for p in affine), torch.zeros(()))
+        self.input_scale.copy_(torch.where(power > 0, power.sqrt(), 1.0))
 
-    def degrees(self) -> Tensor:
-        return len(BRANCHES) * self.logits.softmax(0)
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        super()._load_from_state_dict(state, prefix, *rest)
+        if "local" in self.branches:
+            self.conv.weight, self.conv.bias = self.weight, self.bias  # After assign=True.
+            if f"{prefix}weight" in state and f"{prefix}gain" not in state:
+                self.restart()
+
+    def _self(self, x: Tensor) -> Tensor:
+        """Reads the pixel under the 3×3's centre tap."""
+        conv = self.conv
+        if is_plain(conv):
+            rows, columns = conv.dilation
+            reach = (columns, columns, rows, rows)
+            pads = zip(conv._reversed_padding_repeated_twice, reach, strict=True)
+            margins = [pad - step for pad, step in pads]
+            x = F.pad(x, margins) if any(margins) else x
+        kernel = (self.gain[:, None] * self.self_weight)[:, :, None, None]
+        return F.conv2d(x, kernel, stride=conv.stride, groups=conv.groups)
+
+    def _local(self, x: Tensor) -> Tensor:
+        conv = self.conv
+        return conv._conv_forward(x, self.weight, self.bias) if is_plain(conv) else conv(x)
 
     def _global(self, x: Tensor) -> Tensor:
         hidden = F.relu(self.global_in(x.mean((2, 3)) / self.input_scale))
         return (self.global_out(hidden) * (self.gain * self.input_scale))[:, :, None, None]
 
-    def _convolve(self, x: Tensor, kernel: Tensor) -> Tensor:
-        return F.conv2d(x, kernel, None, self.stride, self.dilation, self.dilation)
+    def outputs(self, x: Tensor, *more: Any) -> dict[str, Tensor]:
+        return {branch: getattr(self, f"_{branch}")(x) for branch in self.branches}
 
-    def forward(self, x: Tensor) -> Tensor:
-        alpha, beta, gamma = self.degrees().unbind()
-        # A 1×1 convolution is the centre tap of a 3×3 one, so self and local run as one.
-        kernel = beta * self.weight
-        kernel[:, :, 1, 1] += (alpha * self.gain)[:, None] * self.self_weight
-        y = self._convolve(x, kernel)
-        return y.add_((gamma * self._global(x)).to(y.dtype))
+    def degrees(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        if self.logits is None:
+            return dict.fromkeys(self.branches, self.input_scale.new_ones(()))
+        return dict(zip(self.branches, len(self.branches) * self.logits.softmax(0), strict=True))
 
-    @torch.no_grad()
-    def shares(self, x: Tensor) -> Tensor:
-        """Each branch's root mean square on ``x``, as a fraction of the three's sum."""
-        self_kernel = (self.gain[:, None] * self.self_weight)[:, :, None, None]
-        outputs = (
-            F.conv2d(x, self_kernel, stride=self.stride),
-            self._convolve(x, self.weight),
-            self._global(x),
-        )
-        sizes = torch.stack([y.float().square().mean().sqrt() for y in outputs]) * self.degrees()
-        return F.normalize(sizes, p=1, dim=0)
+    def forward(self, x: Tensor, *more: Any) -> Tensor:
+        if "local" not in self.branches or not is_plain(self.conv):
+            return super().forward(x)
+        degrees = self.degrees({})
+        kernel = degrees["local"] * self.weight
+        if "self" in self.branches:
+            # A 1×1 convolution is the centre tap of a 3×3 one, so self and local run as one.
+            kernel[:, :, 1, 1] += (degrees["self"] * self.gain)[:, None] * self.self_weight
+        bias = None if self.bias is None else degrees["local"] * self.bias
+        y = self.conv._conv_forward(x, kernel, bias)
+        if "global" in self.branches:
+            y = y.add_((degrees["global"] * self._global(x)).to(y.dtype))
+        return y
 
     def extra_repr(self) -> str:
-        out_channels, in_channels = self.weight.shape[:2]
-        return f"{in_channels}, {out_channels}, stride={self.stride}, dilation={self.dilation}"
+        return f"{type(self.conv).__name__}({self.conv.extra_repr()}), branches={self.branches}"

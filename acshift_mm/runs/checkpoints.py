@@ -12,10 +12,13 @@ from torch import Tensor, nn
 
 from ..errors import InputError, some
 from ..version import __version__
-from ..weights.match import check_meaning, describe_misfits, is_resnet_key, misfits
+from ..weights.match import check_meaning, describe_misfits, misfits
 from ..weights.read import FORMAT_VERSION
 from .configs import backbone_owner
 from .start import preprocessor_of
+
+# What an adaptive layer adds to a convolution. It starts so that the convolution's output is kept.
+_ADAPTIVE_PART = re.compile(r"conv\d\.(self_weight|global_|gate_|logits|gain|input_scale)")
 
 
 def plain(value: Any) -> Any:
@@ -69,6 +72,10 @@ def last_checkpoint(work_dir: Path) -> Path | None:
     return steps[max(steps)] if steps else None
 
 
+def backbone_in(model: nn.Module) -> Any:
+    return next(part for name, part in model.named_modules() if name.split(".")[-1] == "backbone")
+
+
 def load_model(
     model: nn.Module, backbone: nn.Module, checkpoint: dict[str, Any], source: str, whole: bool
 ) -> str:
@@ -85,9 +92,7 @@ def load_model(
         return whole or key.startswith(prefix)
 
     def may_be_new(key: str) -> bool:
-        in_backbone = key.startswith(prefix) and hasattr(backbone, "connection")
-        adaptive = in_backbone and not is_resnet_key(key.removeprefix(prefix))
-        return adaptive or key.endswith("num_batches_tracked")
+        return bool(_ADAPTIVE_PART.search(key)) or key.endswith("num_batches_tracked")
 
     wrong = misfits(state, own)
     problems = [describe_misfits(bad, state, own)] if (bad := list(filter(counts, wrong))) else []

@@ -7,14 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from .messages import rank
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yields a name to write to, which becomes ``path`` on success."""
     path.parent.mkdir(parents=True, exist_ok=True)
     # One name per rank: the next attempt overwrites what a killed one left.
-    rank = os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0"))
-    partial = path.with_name(f".{path.name}.{rank}.partial")
+    partial = path.with_name(f".{path.name}.{rank()}.partial")
     try:
         yield partial
         with partial.open("rb+") as file:

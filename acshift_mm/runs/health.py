@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
-from ..layers.adaptive import BRANCHES, AdaptiveConv2d
+from ..layers.branches import BRANCHES, AdaptiveLayer
 
 
 def all_finite(tensors: Iterable[Tensor]) -> bool:
@@ -29,23 +29,31 @@ class BranchShares:
     """Measures each adaptive layer's branches during the next forward pass after ``arm``."""
 
     def __init__(self, model: nn.Module) -> None:
-        self.layers = {n: m for n, m in model.named_modules() if isinstance(m, AdaptiveConv2d)}
+        self.layers = {n: m for n, m in model.named_modules() if isinstance(m, AdaptiveLayer)}
         self.latest: dict[str, Tensor] = {}
 
     def arm(self) -> None:
         for name, layer in self.layers.items():
-            self._measure_once(name, layer)
+            # A frozen layer stays a plain convolution.
+            if any(parameter.requires_grad for parameter in layer.parameters()):
+                self._measure_once(name, layer)
 
-    def _measure_once(self, name: str, layer: AdaptiveConv2d) -> None:
-        def measure(module: nn.Module, inputs: tuple[Tensor]) -> None:
+    def _measure_once(self, name: str, layer: AdaptiveLayer) -> None:
+        def measure(module: nn.Module, inputs: tuple[Any, ...]) -> None:
             handle.remove()
-            self.latest[name] = layer.shares(inputs[0].detach())
+            self.latest[name] = torch.stack(layer.measure(*inputs))
 
         handle = layer.register_forward_pre_hook(measure)
 
-    def mean(self) -> dict[str, float]:
-        """Over the layers that train: a frozen one stays a plain convolution."""
-        shares = [s for name, s in self.latest.items() if self.layers[name].logits.requires_grad]
-        if not shares:
+    def _mean(self, row: int) -> dict[str, float]:
+        if not self.latest:
             return {}
-        return dict(zip(BRANCHES, torch.stack(shares).mean(0).tolist(), strict=True))
+        means = torch.stack(list(self.latest.values())).mean(0)[row]
+        return dict(zip(BRANCHES, means.tolist(), strict=True))
+
+    def mean(self) -> dict[str, float]:
+        """Each branch's share of the output, over the layers that train."""
+        return self._mean(0)
+
+    def degrees(self) -> dict[str, float]:
+        return self._mean(1)

@@ -4,9 +4,14 @@ import os
 from collections.abc import Sequence
 
 
+def rank() -> int:
+    """Unlike mmengine's, this is also known before the process group exists."""
+    names = ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
+    return next((int(os.environ[name]) for name in names if name in os.environ), 0)
+
+
 def is_first_rank() -> bool:
-    """Unlike mmengine's test, this also holds before the process group exists."""
-    return os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0")) == "0"
+    return rank() == 0
 
 
 def say(message: str) -> None:

@@ -18,17 +18,19 @@ from ..compat.late_removal import LateRemoval
 from ..errors import InputError
 from ..weights.match import load_backbone
 from ..weights.read import META_KEY, read_checkpoint
-from .checkpoints import last_checkpoint, load_model, plain
+from .checkpoints import backbone_in, last_checkpoint, load_model, plain
 from .files import atomic
 from .health import BranchShares, all_finite, diverged
+from .ranks import join_ranks
 
 # These run to hundreds of lines. They go to the log file only.
 _LONG_MESSAGES = ("Config:", "\n-----", "Hooks will be", "paramwise_options", "Distributed train")
+_NOISE = ("is skipped since", "will be deprecated in future")
 
 
 def _is_short(record: logging.LogRecord) -> bool:
     message = record.getMessage()
-    return not (message.startswith(_LONG_MESSAGES) or "is skipped since" in message)
+    return not (message.startswith(_LONG_MESSAGES) or any(part in message for part in _NOISE))
 
 
 def use_amp(cfg: Config) -> None:
@@ -71,6 +73,8 @@ class Watch(Hook):
         runner.message_hub.update_info("train_seconds", self.seconds)
         for branch, share in self.shares.mean().items():
             runner.message_hub.update_scalar(f"train/share_{branch}", share, resumed=False)
+        for branch, degree in self.shares.degrees().items():
+            runner.message_hub.update_scalar(f"train/degree_{branch}", degree, resumed=False)
 
     def before_val_epoch(self, runner: Runner) -> None:
         # Each rank keeps norm statistics of its own. Score those that the checkpoint holds.
@@ -118,13 +122,22 @@ class SafeRunner(Runner):
 
     @property
     def backbone(self) -> Any:
-        modules = self.bare_model.named_modules()
-        return next(module for name, module in modules if name.split(".")[-1] == "backbone")
+        return backbone_in(self.bare_model)
 
     def diverged(self, what: str) -> InputError:
         rate = max(max(rates) for rates in self.optim_wrapper.get_lr().values())
         amp = "Amp" in type(self.optim_wrapper).__name__
         return diverged(what, self.iter + 1, rate, amp, last_checkpoint(Path(self.work_dir)))
+
+    def setup_env(self, env_cfg: dict[str, Any]) -> None:
+        join_ranks(self.launcher, env_cfg.get("dist_cfg", {}))
+        super().setup_env(env_cfg)
+
+    def wrap_model(self, model_wrapper_cfg: Any, model: Any) -> Any:
+        if self.distributed and get_device() == "cpu":
+            find_unused = self.cfg.get("find_unused_parameters", False)
+            return cpu_training.wrap(model, model_wrapper_cfg, find_unused)
+        return super().wrap_model(model_wrapper_cfg, model)
 
     def build_logger(self, *args: Any, **kwargs: Any) -> Any:
         logger = super().build_logger(*args, **kwargs)
@@ -137,7 +150,7 @@ class SafeRunner(Runner):
         """Hold mmdet's ResNet to our loader, and download nothing that ``load_from`` replaces."""
         backbone = self.backbone
         weights = pretrained_entry(getattr(backbone, "init_cfg", None))
-        ours_to_load = weights and type(backbone).__name__ in ("ResNet", "ResNetV1d")
+        ours_to_load = weights and type(backbone).__name__ in ("ResNet", "ResNetV1d", "ResNeXt")
         if weights and (ours_to_load or self._load_from):
             backbone.init_cfg = None
         super()._init_model_weights()

@@ -15,7 +15,7 @@ from .configs import backbone_owner
 RGB = dict(mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.375], bgr_to_rgb=True)
 CAFFE = dict(mean=[103.53, 116.28, 123.675], std=[1.0, 1.0, 1.0], bgr_to_rgb=False)
 
-RESNETS = ("ResNet", "ResNetV1d", "ACNetResNet", "ShiftResNet")
+RESNETS = ("ResNet", "ResNetV1d", "ResNeXt", "ACNetResNet", "AdaptiveBackbone", "ShiftResNet")
 
 
 def weights_of(backbone: Any) -> str | None:
@@ -63,7 +63,7 @@ def set_weights(cfg: Config, source: str | None) -> list[str]:
     """Start the backbone from ``source``, or from nothing. Returns what that changed."""
     backbone = backbone_owner(cfg).backbone
     backbone.pop("pretrained", None)
-    if source is None:
+    if source is None or source.lower() == "none":
         changes = _set(backbone, "backbone", dict(init_cfg=None))
         values: dict[str, Any] = dict(frozen_stages=-1, norm_eval=False)
         if not (backbone.get("norm_cfg") or {}).get("requires_grad", True):

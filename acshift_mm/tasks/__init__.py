@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from mmengine.config import Config
 
 from ..errors import InputError
+from ..runs.inference import Inference
 from ..runs.job import Job, Outcome
 
 TASKS = ("detection",)
@@ -15,12 +16,17 @@ class Task(Protocol):
     """What a task's ``task`` module offers."""
 
     NORM_EVAL_DEFAULT: bool
+    # The keys in metrics.json that `compare` shows, and their headings.
+    HEADLINE: dict[str, str]
 
     def choose_data(self, cfg: Config, job: Job) -> None:
         """Point ``cfg`` at the data of ``--data-root`` or ``--demo``."""
 
     def run(self, cfg: Config, job: Job, loaded: dict[str, Any] | None) -> Outcome:
         """Train, or test. ``loaded`` is the checkpoint at ``cfg.load_from``."""
+
+    def infer(self, cfg: Config, checkpoint: dict[str, Any], request: Inference) -> None:
+        """Write the model's results for ``request.images``."""
 
 
 def task_name(cfg: Config) -> str:

@@ -6,13 +6,17 @@ from typing import Any
 
 from mmengine.config import Config
 
+from ..backbones.presets import preset
 from ..errors import InputError
 from ..runs.checkpoints import last_checkpoint
 from ..runs.configs import apply_options, backbone_owner, load_config
 from ..runs.job import Job, Outcome
 from ..runs.messages import is_first_rank, say
 from ..runs.metrics import write_metrics
+from ..runs.ranks import check_launcher
 from ..runs.start import check_start, set_weights, weights_of
+from ..runs.stored_config import follow_checkpoint
+from ..runs.swap import describe, identity, replace_backbone, swap
 from ..tasks import get_task, task_name
 from ..weights.read import read_checkpoint, record_of
 
@@ -41,14 +45,23 @@ def _choose_checkpoint(cfg: Config, job: Job) -> None:
 
 
 def _choose_backbone(cfg: Config, job: Job, loaded: dict[str, Any] | None) -> list[str]:
-    if not job.backbone_weights or cfg.resume:
-        return []
-    if loaded:
+    weights = job.backbone_weights
+    if not loaded:
+        if job.backbone:
+            return swap(cfg, preset(job.backbone), weights)
+        return set_weights(cfg, weights) if weights else []
+    if weights and not cfg.resume:
         raise InputError(
             f"--backbone-weights would be overwritten by {cfg.load_from}. Leave one of them out."
         )
-    weights = None if job.backbone_weights.lower() == "none" else job.backbone_weights
-    return set_weights(cfg, weights)
+    changes = replace_backbone(cfg, preset(job.backbone)) if job.backbone else []
+    asked = identity(backbone_owner(cfg).backbone)
+    changes += follow_checkpoint(cfg, record_of(loaded), exactly=cfg.resume or not job.training)
+    if job.backbone and asked != (needed := identity(backbone_owner(cfg).backbone)):
+        raise InputError(
+            f"{cfg.load_from} needs {describe(needed)}, not {job.backbone}. Leave out --backbone."
+        )
+    return changes
 
 
 def _starting_weights(cfg: Config, job: Job, loaded: dict[str, Any] | None) -> str | None:
@@ -61,6 +74,7 @@ def run(job: Job) -> Outcome:
     job = replace(job)
     if job.demo and (job.data_root or job.train_ann or job.val_ann):
         raise InputError("--demo draws its own data. Leave it out to use yours.")
+    check_launcher(job.launcher)
     cfg = load_config(job.config)
     name = task_name(cfg)
     task = get_task(name)

@@ -13,14 +13,16 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 NAME = "mmcv._ext"
-_FAMILIES = ("nms", "roi")
+_FAMILIES = ("deform_attention", "deform_conv", "focal_loss", "nms", "roi")
 
 
 class MissingOpError(NotImplementedError):
-    def __init__(self, op: str) -> None:
-        super().__init__(
-            f"This model needs mmcv's compiled op '{op}', which acshift-mm's ops bridge does not "
-            "provide. Use an environment with compiled mmcv: conda create -n mmdet -c conda-forge "
+    """Raised with the op's name."""
+
+    def __str__(self) -> str:
+        return (
+            f"This model needs mmcv's compiled op '{self.args[0]}', which acshift-mm's ops bridge "
+            "lacks. Use an environment with compiled mmcv: conda create -n mmdet -c conda-forge "
             'python=3.10 mmcv=2.1.0 torchvision "numpy<2"'
         )
 

@@ -15,7 +15,7 @@ from .data import trains_masks
 SIZE = 128
 COUNTS = {"train": 240, "val": 24}
 CORNERS = {"circle": 24, "square": 4, "triangle": 3}
-EPOCHS = 4
+EPOCHS = 2
 
 
 def _scene(random: np.random.Generator) -> tuple[Image.Image, list[dict[str, Any]]]:

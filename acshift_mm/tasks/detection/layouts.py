@@ -4,8 +4,7 @@ import re
 from pathlib import Path
 
 from ...errors import InputError, some
-
-IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"}
+from ...runs.images import IMAGE_SUFFIXES
 
 _SPLITS = {
     "train": {"train", "training"},

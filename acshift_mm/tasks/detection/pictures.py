@@ -6,9 +6,17 @@ from typing import Any
 import mmcv
 from mmengine.hooks import Hook
 
+from ...runs.configs import dicts_in
+
 SCORE_THRESHOLD = 0.3
 # Labels are drawn at a fixed size, and would cover a smaller picture.
 _MIN_SIDE = 400
+
+
+def color_type_of(pipeline: Any) -> str:
+    return next(
+        (step["color_type"] for step in dicts_in(pipeline) if "color_type" in step), "color"
+    )
 
 
 def draw(visualizer: Any, sample: Any, path: Path, threshold: float, color_type: str) -> None:

@@ -11,13 +11,14 @@ from ...runs.configs import dicts_in
 from ...runs.job import Job, Outcome
 from ...runs.messages import say
 from ...runs.runner import SafeRunner, use_amp
-from ...weights.read import record_of
-from .data import check_data, point_at_data
+from .data import check_data, classes_of, point_at_data
 from .demo import draw_dataset, use_demo_recipe
+from .infer import infer as infer
 from .metric import summarize
-from .pictures import PictureHook
+from .pictures import PictureHook, color_type_of
 
 NORM_EVAL_DEFAULT = True
+HEADLINE = {"coco/bbox_mAP": "box AP", "coco/segm_mAP": "mask AP"}
 
 
 def choose_data(cfg: Config, job: Job) -> None:
@@ -27,19 +28,6 @@ def choose_data(cfg: Config, job: Job) -> None:
         draw_dataset(job.data_root)
         use_demo_recipe(cfg)
     point_at_data(cfg, job)
-
-
-def classes_of(checkpoint: dict[str, Any]) -> list[str] | None:
-    meta = checkpoint["meta"]
-    classes = record_of(checkpoint).get("classes") or meta.get("CLASSES")
-    classes = classes or (meta.get("dataset_meta") or {}).get("classes")
-    return [classes] if isinstance(classes, str) else list(classes) if classes else None
-
-
-def color_type_of(pipeline: Any) -> str:
-    return next(
-        (step["color_type"] for step in dicts_in(pipeline) if "color_type" in step), "color"
-    )
 
 
 def _warn_of_long_warm_up(cfg: Config, steps: int) -> None:

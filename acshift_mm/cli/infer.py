@@ -1,0 +1,22 @@
+"""Run a checkpoint on images, and write pictures and JSON."""
+
+import argparse
+from pathlib import Path
+
+from .options import fraction
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("checkpoint", help="a path or a URL")
+    add("images", nargs="+", type=Path, help="image files, or folders of them")
+    add("--out-dir", type=Path, default=Path("outputs"), help="default: outputs")
+    add("--score-thr", type=fraction, default=0.3, help="the lowest score to keep (default: 0.3)")
+    add("--config", help="for a checkpoint that another program saved, or with custom modules")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from ..runs.inference import Inference
+    from ..workflows.infer import infer
+
+    infer(Inference(**{k: v for k, v in vars(arguments).items() if k != "command"}))

@@ -1,0 +1,61 @@
+"""Settings that come out of a checkpoint: follow them, but let them name no code of their own."""
+
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.utils import get_object_from_string
+
+from ..backbones.presets import type_name
+from ..errors import InputError
+from .configs import backbone_owner, dicts_in
+from .start import preprocessor_of
+from .swap import OURS, describe, identity, replace_backbone
+
+_SCOPES = ("mmdet", "mmpretrain", "mmengine", "mmcv")
+_PACKAGES = (
+    *(f"{name}.models." for name in ("mmdet", "mmpretrain")),
+    *(f"{name}.datasets." for name in ("mmdet", "mmpretrain")),
+    *("mmcv.cnn.", "mmcv.ops.", "mmcv.transforms.", "mmengine.model.", "torch.nn."),
+    "acshift_mm.backbones.",
+)
+
+
+def check_types(node: Any, source: Any) -> None:
+    """mmengine imports and calls any dotted ``type``. Allow layers and transforms only."""
+    for kind in (part.get(key) for part in dicts_in(node) for key in ("type", "base")):
+        if not isinstance(kind, str) or "." not in kind or kind.rpartition(".")[0] in _SCOPES:
+            continue
+        known = kind.partition(".")[0] in (*_SCOPES, "torch", "acshift_mm")
+        found = get_object_from_string(kind) if known else None
+        if not (isinstance(found, type) and f"{found.__module__}.".startswith(_PACKAGES)):
+            raise InputError(
+                f"{source} names {kind}, which is not a layer or a transform of OpenMMLab's. If "
+                "you trust it, pass the config that it was trained with."
+            )
+
+
+def follow_checkpoint(cfg: Config, record: dict[str, Any], exactly: bool) -> list[str]:
+    """Use the backbone and the preprocessing that a checkpoint of ours was trained with.
+
+    ``exactly`` also takes what is frozen, which testing and resuming need and fine-tuning does not.
+    """
+    owner, recorded = backbone_owner(cfg), record.get("backbone")
+    changes: list[str] = []
+    if not recorded:
+        return changes
+    if (kind := identity(recorded)["type"]) in (*OURS, "ResNet"):
+        check_types(recorded, cfg.load_from)
+        # A ResNet's checkpoint also fits a config's ACNet.
+        needed = kind in OURS or cfg.resume or type_name(owner.backbone) == "ShiftResNet"
+        needed = needed or recorded.get("depth") != owner.backbone.get("depth")
+        if needed and identity(recorded) != identity(owner.backbone):
+            changes = replace_backbone(cfg, identity(recorded))
+            changes[0] = f"{cfg.load_from} needs {describe(recorded)}: using that."
+        if exactly and identity(recorded) == identity(owner.backbone):
+            owner.backbone = recorded
+    preprocessor = preprocessor_of(cfg)
+    for key, value in record.get("preprocessing", {}).items():
+        if preprocessor and preprocessor.get(key) != value:
+            preprocessor[key] = value
+            changes.append(f"data_preprocessor.{key} = {value!r}, as in {cfg.load_from}")
+    return changes

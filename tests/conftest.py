@@ -1,0 +1,53 @@
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import acshift_mm  # noqa: F401 (puts the ops bridge in place before any test imports mmdet)
+
+os.environ["HF_HUB_OFFLINE"] = "1"
+settings.register_profile(
+    "quick",
+    max_examples=40,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """A COCO folder of 8 training and 4 validation images. Tests only read it."""
+    from acshift_mm.tasks.detection.demo import draw_dataset
+
+    root = tmp_path_factory.mktemp("shapes")
+    draw_dataset(root, {"train": 8, "val": 4})
+    return root
+
+
+@pytest.fixture(scope="session")
+def tiny_config(tmp_path_factory):
+    from tests.helpers import TINY_DETECTOR
+
+    path = tmp_path_factory.mktemp("config") / "tiny.py"
+    path.write_text(TINY_DETECTOR)
+    return path
+
+
+@pytest.fixture(scope="session")
+def trained(tiny_config, shapes, tmp_path_factory):
+    """The work directory of a tiny ACNet Mask R-CNN that has learned a little."""
+    from tests.helpers import cli
+
+    work = tmp_path_factory.mktemp("trained")
+    flags = ["--data-root", shapes, "--work-dir", work, "--seed", 0, "--show-dir", work / "shown"]
+    assert cli("train", tiny_config, *flags, "--cfg-options", "train_cfg.max_epochs=12") == 0
+    return work

@@ -1,0 +1,83 @@
+import json
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from acshift_mm.cli.main import main
+
+ROOT = Path(__file__).parents[1]
+
+TINY_DETECTOR = f"""
+_base_ = {str(ROOT / "configs/mask_rcnn_acnet_r50_fpn_quick.py")!r}
+w = 16
+model = dict(
+    backbone=dict(base_channels=4, init_cfg=None, norm_eval=False, frozen_stages=-1),
+    neck=dict(in_channels=[16, 32, 64, 128], out_channels=w, norm_cfg=dict(num_groups=2)),
+    rpn_head=dict(in_channels=w, feat_channels=w),
+    roi_head=dict(
+        bbox_roi_extractor=dict(out_channels=w),
+        bbox_head=dict(in_channels=w, fc_out_channels=32),
+        mask_roi_extractor=dict(out_channels=w),
+        mask_head=dict(
+            in_channels=w, conv_out_channels=w, num_convs=1, norm_cfg=dict(num_groups=2)
+        ),
+    ),
+    train_cfg=dict(rpn_proposal=dict(max_per_img=30), rcnn=dict(sampler=dict(num=16))),
+    test_cfg=dict(rpn=dict(max_per_img=30), rcnn=dict(max_per_img=10, score_thr=0.0)),
+)
+load = dict(type="LoadImageFromFile")
+resize = dict(type="Resize", scale=(128, 128), keep_ratio=True)
+pack = dict(type="PackDetInputs")
+labels = dict(type="LoadAnnotations", with_bbox=True, with_mask=True)
+train_dataloader = dict(dataset=dict(pipeline=[load, labels, resize, pack]))
+val_dataloader = dict(dataset=dict(pipeline=[load, resize, pack]))
+test_dataloader = val_dataloader
+train_cfg = dict(max_epochs=2, val_interval=100)
+optim_wrapper = dict(optimizer=dict(lr=3e-3))
+param_scheduler = [dict(type="MultiStepLR", milestones=[1], gamma=0.9)]
+default_hooks = dict(logger=dict(interval=2))
+"""
+
+
+def cli(*arguments):
+    return main([str(argument) for argument in arguments])
+
+
+def read_json(path):
+    return json.loads(Path(path).read_bytes())
+
+
+def scores(work_dir):
+    return read_json(Path(work_dir, "metrics.json"))["metrics"]
+
+
+def relative_error(actual, expected):
+    pairs = zip(actual, expected, strict=True)
+    return max(float((a - e).detach().norm() / e.detach().norm()) for a, e in pairs)
+
+
+@torch.no_grad()
+def as_if_trained(model, in_channels=3):
+    """Give every norm weights and statistics of its own, so that no branch is silent."""
+    for module in model.modules():
+        if isinstance(module, nn.BatchNorm2d | nn.GroupNorm):
+            module.weight.uniform_(0.3, 0.8)
+            module.bias.normal_(std=0.2)
+            module.momentum = 1.0
+    nn.Module.train(model)
+    model(torch.randn(4, in_channels, 64, 64))
+    model.eval()
+    return model
+
+
+def pycocotools_ap(annotations, detections, kind):
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
+    truth = COCO(str(annotations))
+    evaluation = COCOeval(truth, truth.loadRes(str(detections)), kind)
+    evaluation.evaluate()
+    evaluation.accumulate()
+    evaluation.summarize()
+    return evaluation.stats
