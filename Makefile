@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+CONDA ?= $(firstword $(shell command -v micromamba mamba conda) conda)
+CLASSIC := $(abspath .venv-classic)
+
+.PHONY: demo test test-classic lint
 
 demo: .venv/installed
 	$(BIN)/python tools/train.py configs/mask_rcnn_acnet_r50_fpn.py --demo $(ARGS)
 
 test: .venv/installed
 	$(BIN)/python -m pytest $(ARGS)
+
+test-classic: $(CLASSIC)/installed
+	$(CLASSIC)/bin/python -m pytest $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -20,4 +26,13 @@ lint: .venv/installed
 	$(BIN)/pip install -e ".[all,dev]"
 	$(BIN)/python -c "import cv2" 2>/dev/null || { $(BIN)/pip uninstall -y opencv-python && \
 		$(BIN)/pip install --force-reinstall --no-deps opencv-python-headless; }
+	touch $@
+
+# What most mmdet users have: PyTorch 2.1 with compiled mmcv. We go in without an extra.
+$(CLASSIC)/installed:
+	$(CONDA) create -y -p $(CLASSIC) --override-channels -c conda-forge \
+		python=3.10 mmcv=2.1.0 torchvision "numpy<2" pip
+	$(CLASSIC)/bin/pip install mmdet mmpretrain "opencv-python-headless<4.12" "numpy<2" \
+		pytest hypothesis
+	$(CLASSIC)/bin/pip install -e .
 	touch $@

@@ -40,7 +40,7 @@ def test_nms(count, offset, threshold):
 def bilinear(image, y, x):
     top, left = math.floor(y), math.floor(x)
     corners = itertools.product((top, top + 1), (left, left + 1))
-    return sum(
+    return 0 * image[:, 0, 0] + sum(
         (1 - abs(y - i)) * (1 - abs(x - j)) * image[:, i, j]
         for i, j in corners
         if 0 <= i < image.shape[1] and 0 <= j < image.shape[2]
@@ -86,3 +86,96 @@ def test_the_bridge_steps_aside_for_a_compiled_module():
 def test_missing_libgl_gets_one_line():
     with pytest.raises(ImportError, match="^[^\n]*opencv-python-headless$"), explained_imports():
         raise ImportError("libGL.so.1: cannot open shared object file")
+
+
+def kernel_or_skip(call):
+    """Compiled mmcv has some kernels for CUDA only."""
+    try:
+        return call()
+    except RuntimeError as error:
+        if "implementation for device cpu not found" not in str(error):
+            raise
+        pytest.skip("compiled mmcv has no CPU kernel for this op")
+
+
+def assert_same_gradients(actual, expected, leaves):
+    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-4)
+    grad = torch.randn_like(actual)
+    gradients = (torch.autograd.grad(y, leaves, grad) for y in (actual, expected))
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+@given(st.integers(1, 15), st.integers(0, 1), st.sampled_from(["linear", "gaussian", "naive"]))
+def test_soft_nms(count, offset, method):
+    boxes, scores = random_boxes(count), 0.2 + torch.rand(count)
+    left, expected = dict(enumerate(scores.tolist())), {}
+    while left:
+        best = max(left, key=left.get)
+        expected[best] = left.pop(best)
+        for i in left:
+            overlap = iou(boxes[i].tolist(), boxes[best].tolist(), offset)
+            if method == "gaussian":
+                left[i] *= math.exp(-(overlap**2) / 0.5)
+            elif overlap >= 0.3:
+                left[i] *= 1 - overlap if method == "linear" else 0
+        left = {i: score for i, score in left.items() if score >= 0.1}
+    detections, kept = mmcv.ops.soft_nms(boxes, scores, 0.3, 0.5, 0.1, method, offset)
+    assert kept.tolist() == list(expected)
+    assert detections[:, 4].tolist() == pytest.approx(list(expected.values()), abs=1e-5)
+
+
+def test_roi_pool():
+    x = torch.randn(2, 3, 10, 10, requires_grad=True)
+    x1, y1, x2, y2 = 3.3, 1.2, 16.1, 14.6
+    actual = kernel_or_skip(
+        lambda: mmcv.ops.RoIPool(2, 0.5)(x, torch.tensor([[1, x1, y1, x2, y2]]))
+    )
+
+    def span(low, high, index):
+        size = (high + 1 - low) / 4
+        return slice(math.floor(low / 2 + index * size), math.ceil(low / 2 + (index + 1) * size))
+
+    cells = [x[1, :, span(y1, y2, i), span(x1, x2, j)].amax((1, 2)) for i in (0, 1) for j in (0, 1)]
+    assert_same_gradients(actual, torch.stack(cells, 1).view(1, 3, 2, 2), x)
+
+
+def test_focal_loss_equals_mmdets_plain_form():
+    from mmdet.models.losses.focal_loss import py_sigmoid_focal_loss
+
+    logits, target = torch.randn(6, 3, requires_grad=True), torch.tensor([0, 1, 2, 3, 3, 1])
+    actual = kernel_or_skip(
+        lambda: mmcv.ops.sigmoid_focal_loss(logits, target, 1.5, 0.25, None, "none")
+    )
+    one_hot = torch.eye(4)[target, :3]
+    expected = py_sigmoid_focal_loss(logits, one_hot, None, 1.5, 0.25, reduction="none")
+    assert_same_gradients(actual, expected, logits)
+
+
+@pytest.mark.parametrize("modulated", [False, True])
+def test_deformable_convolution(modulated):
+    x, weight = torch.randn(1, 2, 5, 5), torch.randn(3, 2, 3, 3)
+    offset, mask, bias = torch.rand(1, 18, 3, 3) - 0.5, torch.rand(1, 9, 3, 3), torch.randn(3)
+    leaves = [x, offset, *([mask, weight, bias] if modulated else [weight])]
+    for leaf in leaves:
+        leaf.requires_grad_()
+    op = mmcv.ops.modulated_deform_conv2d if modulated else mmcv.ops.deform_conv2d
+    actual, expected = op(*leaves, 2, 1), torch.zeros(1, 3, 3, 3)
+    for i, j, tap in itertools.product(range(3), range(3), range(9)):
+        y = 2 * i - 1 + tap // 3 + offset[0, 2 * tap, i, j]
+        z = 2 * j - 1 + tap % 3 + offset[0, 2 * tap + 1, i, j]
+        sample = bilinear(x[0], y, z) * (mask[0, tap, i, j] if modulated else 1)
+        expected[0, :, i, j] += weight.flatten(2)[:, :, tap] @ sample
+    assert_same_gradients(actual, expected + modulated * bias[:, None, None], leaves)
+
+
+@bridge_only
+def test_deformable_attention():
+    from mmcv.ops import multi_scale_deform_attn as attention
+
+    shapes, starts = torch.tensor([[3, 2], [1, 2]]), torch.tensor([0, 6])
+    leaves = [torch.rand(s) for s in ((1, 8, 2, 4), (1, 3, 2, 2, 2, 2), (1, 3, 2, 2, 2))]
+    value, locations, weights = (leaf.requires_grad_() for leaf in leaves)
+    function = attention.MultiScaleDeformableAttnFunction
+    actual = function.apply(value, shapes, starts, locations, weights, 64)
+    expected = attention.multi_scale_deformable_attn_pytorch(value, shapes, locations, weights)
+    assert_same_gradients(actual, expected, leaves)

@@ -1,0 +1,63 @@
+"""Train ten of mmdet's detectors for a step with each family, and score each on two images.
+
+python benchmarks/ten_detectors.py COCO_FOLDER
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from acshift_mm.backbones.presets import type_name
+from acshift_mm.runs.configs import dicts_in, load_config
+from acshift_mm.runs.job import Job
+from acshift_mm.workflows.run import run
+
+CONFIGS = (
+    "faster-rcnn_r50_fpn_1x_coco",
+    "mask-rcnn_r50_fpn_1x_coco",
+    "cascade-mask-rcnn_r50_fpn_1x_coco",
+    "retinanet_r50_fpn_1x_coco",
+    "fcos_r50-caffe_fpn_gn-head_1x_coco",
+    "atss_r50_fpn_1x_coco",
+    "gfl_r50_fpn_1x_coco",
+    "solov2_r50_fpn_1x_coco",
+    "detr_r50_8xb2-150e_coco",
+    "dino-4scale_r50_8xb2-12e_coco",
+)
+STARTS = {"acnet_r50": "hf://timm/resnet50.a1_in1k", "shift4c_r50": None}
+SHORT = {
+    "train_cfg.max_epochs": 1,
+    **{f"{loop}_dataloader.dataset.indices": 2 for loop in ("train", "val")},
+    **{f"{loop}_dataloader.num_workers": 0 for loop in ("train", "val")},
+}
+
+
+def small_copy(name: str, folder: str) -> str:
+    cfg = load_config(name)
+    for step in dicts_in([cfg.train_dataloader, cfg.val_dataloader]):
+        if type_name(step) == "Resize":
+            step.scale = (448, 320)
+        if type_name(step) == "RandomChoiceResize":
+            step.scales = [(448, 320)]
+    cfg.dump(path := f"{folder}/{name}.py")
+    return path
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("coco", type=Path)
+    root, lines = parser.parse_args().coco, []
+    for name in CONFIGS:
+        for backbone, weights in STARTS.items():
+            with tempfile.TemporaryDirectory() as folder:
+                job = Job(small_copy(name, folder), None, Path(folder), backbone, weights, root)
+                job.cfg_options = SHORT
+                outcome = run(job)
+            lines.append(
+                f"{name} {backbone}: {outcome.facts['steps']} step, {min(outcome.metrics)}"
+            )
+    print(*lines, sep="\n")
+
+
+if __name__ == "__main__":
+    main()
