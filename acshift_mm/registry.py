@@ -1,10 +1,13 @@
 """What we add to other libraries' registries."""
 
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from .backbones.presets import PRESETS
+from .compat import torchreid_layouts
 from .compat.import_hooks import when_imported
 
 BACKBONES = ("ACNetResNet", "ShiftResNet")
@@ -41,8 +44,22 @@ def _register_hub_scheme(checkpoint: ModuleType) -> None:
     checkpoint.CheckpointLoader.register_scheme("hf://", load, force=True)
 
 
+def _extend_torchreid(torchreid: ModuleType) -> None:
+    def later(function: str) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return getattr(import_module("acshift_mm.tasks.reid.adapter"), function)(
+                *args, **kwargs
+            )
+
+        return call
+
+    torchreid_layouts.add_models({name: partial(later("build"), name) for name in PRESETS})
+    torchreid_layouts.extend_extractor(later("restore"))
+
+
 def install() -> None:
     when_imported("mmengine.registry", _register_backbones())
     when_imported("mmdet.registry", _register_backbones(norm_eval=True))
     when_imported("mmpretrain.registry", _register_backbones(out_indices=(-1,)))
     when_imported("mmengine.runner.checkpoint", _register_hub_scheme)
+    when_imported("torchreid", _extend_torchreid)

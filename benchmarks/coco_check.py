@@ -6,11 +6,15 @@ python benchmarks/coco_check.py
 import json
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 
 from PIL import Image
 
-from acshift_mm.tasks.detection.coco_file import CocoFile
+from acshift_mm.tasks.detection.coco_annotations import check_annotations
+from acshift_mm.tasks.detection.coco_file import collector_paused
+from acshift_mm.tasks.detection.coco_images import check_images
+from acshift_mm.tasks.detection.findings import Findings
 
 
 def write(folder: Path, images: int, objects: int) -> Path:
@@ -30,21 +34,21 @@ def write(folder: Path, images: int, objects: int) -> Path:
     return folder / "instances.json"
 
 
+@collector_paused()
 def main() -> None:
     for images, objects in ((11_800, 86_000), (118_000, 860_000)):
         with tempfile.TemporaryDirectory() as name:
             path = write(Path(name), images, objects)
-            start = time.perf_counter()
-            parsed = json.loads(path.read_bytes())
-            parsing = time.perf_counter() - start
-            del parsed
-            start = time.perf_counter()
-            file = CocoFile(path, path.parent, masks=True)
-            file.for_model(file.classes, path.parent, training=True)
-            checking = time.perf_counter() - start - parsing
-            print(
-                f"{objects} annotations: {parsing:.1f} s to parse, {checking:.1f} s more to check"
-            )
+            found, times = Findings(path), [time.perf_counter()]
+            content = json.loads(path.read_bytes())
+            times.append(time.perf_counter())
+            by_id = check_images(content["images"], path.parent, False, found)
+            times.append(time.perf_counter())
+            check_annotations(content["annotations"], by_id, dict.fromkeys(range(80)), True, found)
+            times.append(time.perf_counter())
+        parsing, opening, checking = (end - start for start, end in pairwise(times))
+        print(f"{objects} annotations: {parsing:.1f} s to parse and {checking:.1f} s to check")
+        print(f"{images} images: {opening:.1f} s to read their headers")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ python benchmarks/ten_detectors.py COCO_FOLDER
 
 import argparse
 import tempfile
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 from acshift_mm.backbones.presets import type_name
@@ -47,12 +49,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("coco", type=Path)
     root, lines = parser.parse_args().coco, []
-    for name in CONFIGS:
-        for backbone, weights in STARTS.items():
-            with tempfile.TemporaryDirectory() as folder:
-                job = Job(small_copy(name, folder), None, Path(folder), backbone, weights, root)
-                job.cfg_options = SHORT
-                outcome = run(job)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, (backbone, weights) in product(CONFIGS, STARTS.items()):
+            job = Job(small_copy(name, folder), None, Path(folder), backbone, weights, root)
+            outcome = run(replace(job, cfg_options=SHORT))
             lines.append(
                 f"{name} {backbone}: {outcome.facts['steps']} step, {min(outcome.metrics)}"
             )

@@ -33,6 +33,12 @@ def preset(name: str) -> dict[str, Any]:
     return dict(PRESETS[preset_name(name)])
 
 
+def hub_weights(backbone: Mapping[str, Any]) -> str | None:
+    """ImageNet weights that fit a preset, where any are published."""
+    fits = backbone["type"] in ("ResNet", "ACNetResNet")
+    return f"hf://timm/resnet{backbone['depth']}.a1_in1k" if fits else None
+
+
 def type_name(component: Mapping[str, Any]) -> str:
     """A config's ``type`` without scope or module, whether it is a string or a class."""
     kind = component.get("type", "")

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from .options import fraction
+from .options import fraction, positive
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,6 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("images", nargs="+", type=Path, help="image files, or folders of them")
     add("--out-dir", type=Path, default=Path("outputs"), help="default: outputs")
     add("--score-thr", type=fraction, default=0.3, help="the lowest score to keep (default: 0.3)")
+    add("--gallery", nargs="+", type=Path, default=[], help="re-ID: images to find matches in")
+    add("--top-k", type=positive, default=10, help="the most results per image (default: 10)")
     add("--config", help="for a checkpoint that another program saved, or with custom modules")
 
 

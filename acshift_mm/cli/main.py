@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         subparser = commands.add_parser(name, help=summary, description=summary)
         command.add_arguments(subparser)
         subparser.set_defaults(command=command.run)
-    warnings.filterwarnings("ignore", "pkg_resources is deprecated")
+    warnings.filterwarnings("ignore", "pkg_resources is deprecated|Cython evaluation")
     try:
         with explained_imports():
             arguments = parser.parse_args(argv)

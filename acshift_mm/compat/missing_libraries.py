@@ -16,6 +16,7 @@ _EXTRAS = {
     "mmcv": "openmmlab",
     "mmdet": "openmmlab",
     "mmpretrain": "openmmlab",
+    **dict.fromkeys(("torchreid", "gdown", "tensorboard", "h5py"), "reid"),
 }
 
 

@@ -2,14 +2,17 @@
 
 import difflib
 from collections.abc import Iterator, Mapping
+from dataclasses import fields
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from mmengine.config import Config
 
 from ..compat.missing_libraries import remedy
 from ..errors import InputError, some
+
+T = TypeVar("T")
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # Inside the package in a wheel, and beside it in a checkout.
@@ -58,6 +61,19 @@ def apply_options(cfg: Config, options: Mapping[str, Any]) -> None:
         cfg.merge_from_dict(dict(options))
     except (KeyError, TypeError) as error:
         raise InputError(f"--cfg-options does not fit the config: {error}") from error
+
+
+def section(kind: type[T], cfg: Config, name: str) -> T:
+    """``cfg[name]`` as the dataclass ``kind``. A mistyped setting is refused, not ignored."""
+    given, known = cfg.get(name) or {}, [field.name for field in fields(kind)]  # type: ignore[arg-type]
+    if unknown := [key for key in given if key not in known]:
+        raise InputError(f"There is no {name}.{unknown[0]}. {name} has {', '.join(known)}.")
+    try:
+        return kind(**given)
+    except (TypeError, IndexError) as error:
+        raise InputError(
+            f"{name}={dict(given)} holds a value of the wrong kind: {error}"
+        ) from error
 
 
 def dicts_in(node: Any, skip: tuple[str, ...] = ()) -> Iterator[Any]:

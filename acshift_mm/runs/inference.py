@@ -1,6 +1,6 @@
 """What ``infer`` needs in every task."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,8 @@ class Inference:
     out_dir: Path
     config: str | None = None
     score_thr: float = 0.3
+    gallery: list[Path] = field(default_factory=list)
+    top_k: int = 10
 
 
 def pipeline_of(cfg: Config) -> list[Any]:

@@ -4,6 +4,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+# The flags that not every task has a use for.
+TASK_FLAGS = (
+    *("train_ann", "val_ann", "train_images", "val_images", "ignore_exif"),
+    *("amp", "auto_scale_lr", "launcher", "show_dir"),
+)
+
 
 @dataclass
 class Job:

@@ -1,5 +1,6 @@
 """The tasks. Each imports its own libraries, and none imports another."""
 
+from dataclasses import fields
 from importlib import import_module
 from typing import Any, Protocol
 
@@ -9,7 +10,7 @@ from ..errors import InputError
 from ..runs.inference import Inference
 from ..runs.job import Job, Outcome
 
-TASKS = ("detection",)
+TASKS = ("detection", "reid")
 
 
 class Task(Protocol):
@@ -18,6 +19,8 @@ class Task(Protocol):
     NORM_EVAL_DEFAULT: bool
     # The keys in metrics.json that `compare` shows, and their headings.
     HEADLINE: dict[str, str]
+    # Which of the optional flags apply to the task. The others are refused.
+    FLAGS: tuple[str, ...]
 
     def choose_data(self, cfg: Config, job: Job) -> None:
         """Point ``cfg`` at the data of ``--data-root`` or ``--demo``."""
@@ -35,6 +38,14 @@ def task_name(cfg: Config) -> str:
     if name not in TASKS:
         raise InputError(f"The config is for {name!r}, and the tasks are {', '.join(TASKS)}.")
     return name
+
+
+def refuse_flags(name: str, arguments: Any, optional: tuple[str, ...]) -> None:
+    for field in fields(arguments):
+        default = field.default_factory() if callable(field.default_factory) else field.default
+        given = field.name in optional and getattr(arguments, field.name) != default
+        if given and field.name not in get_task(name).FLAGS:
+            raise InputError(f"--{field.name.replace('_', '-')} does not apply to {name}.")
 
 
 def get_task(name: str) -> Task:

@@ -9,7 +9,7 @@ from ..runs.configs import load_config
 from ..runs.images import list_images
 from ..runs.inference import Inference, pipeline_of
 from ..runs.stored_config import check_types, follow_checkpoint
-from ..tasks import get_task, task_name
+from ..tasks import get_task, refuse_flags, task_name
 from ..weights.read import read_checkpoint, record_of
 
 
@@ -31,4 +31,5 @@ def infer(request: Inference) -> None:
             f"{request.checkpoint} was not saved by acshift-mm, so it does not say which model it "
             "is. Name its config with --config."
         )
+    refuse_flags(task_name(cfg), request, ("score_thr", "gallery", "top_k"))
     get_task(task_name(cfg)).infer(cfg, checkpoint, request)

@@ -10,14 +10,14 @@ from ..backbones.presets import preset
 from ..errors import InputError
 from ..runs.checkpoints import last_checkpoint
 from ..runs.configs import apply_options, backbone_owner, load_config
-from ..runs.job import Job, Outcome
+from ..runs.job import TASK_FLAGS, Job, Outcome
 from ..runs.messages import is_first_rank, say
 from ..runs.metrics import write_metrics
 from ..runs.ranks import check_launcher
 from ..runs.start import check_start, set_weights, weights_of
 from ..runs.stored_config import follow_checkpoint
 from ..runs.swap import describe, identity, replace_backbone, swap
-from ..tasks import get_task, task_name
+from ..tasks import get_task, refuse_flags, task_name
 from ..weights.read import read_checkpoint, record_of
 
 
@@ -78,6 +78,7 @@ def run(job: Job) -> Outcome:
     cfg = load_config(job.config)
     name = task_name(cfg)
     task = get_task(name)
+    refuse_flags(name, job, TASK_FLAGS)
     cfg.update(work_dir=str(_work_dir(cfg, job)), launcher=job.launcher)
     cfg.resume = cfg.get("resume", False)
     task.choose_data(cfg, job)

@@ -1,9 +1,11 @@
 """Read a user's COCO file, and hand mmdet one that it cannot misread."""
 
+import gc
 import hashlib
 import json
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,18 @@ def fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Python would search millions of new lists for cycles, again and again. JSON has none."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def _parse(path: Path) -> dict[str, Any]:
     if (size := path.stat().st_size) > MAX_BYTES:
         raise InputError(f"{path} is {size / 2**30:.1f} GiB, and the limit is 2 GiB. Split it.")
@@ -40,6 +54,7 @@ def _parse(path: Path) -> dict[str, Any]:
 class CocoFile:
     """A checked annotation file. The file on disk is only read."""
 
+    @collector_paused()
     def __init__(self, path: Path, images: Path, masks: bool, ignore_exif: bool = False) -> None:
         self.path, self.image_dir = path, images
         self.found = Findings(path)

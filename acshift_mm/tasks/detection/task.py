@@ -8,7 +8,7 @@ from mmengine.config import Config
 from ...compat import mmcv_ops
 from ...runs.checkpoints import make_record
 from ...runs.configs import dicts_in
-from ...runs.job import Job, Outcome
+from ...runs.job import TASK_FLAGS, Job, Outcome
 from ...runs.messages import say
 from ...runs.runner import SafeRunner, use_amp
 from .data import check_data, classes_of, point_at_data
@@ -19,6 +19,7 @@ from .pictures import PictureHook, color_type_of
 
 NORM_EVAL_DEFAULT = True
 HEADLINE = {"coco/bbox_mAP": "box AP", "coco/segm_mAP": "mask AP"}
+FLAGS = (*TASK_FLAGS, "score_thr")
 
 
 def choose_data(cfg: Config, job: Job) -> None:

@@ -1,0 +1,146 @@
+"""TriNet's training step, in torchreid's engine."""
+
+import time
+from contextlib import nullcontext, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from mmengine.device import get_device
+from mmengine.dist import barrier, broadcast, is_distributed
+from mmengine.runner import set_random_seed
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.tensorboard import SummaryWriter
+
+from ...compat.torchreid_layouts import reid_module
+from ...errors import InputError
+from ...runs.checkpoints import last_checkpoint, plain
+from ...runs.files import atomic
+from ...runs.health import BranchShares, all_finite, diverged
+from ...runs.messages import is_first_rank, rank, say
+from ...weights.read import META_KEY
+from .loaders import TripletDataManager
+from .model import ReidModel
+from .settings import Loss, Schedule
+from .triplet import CollapseWatch, triplet_loss
+
+Engine: Any = reid_module("engine.engine").Engine
+_PRINT_EVERY = 20
+
+
+def _optimizer(model: ReidModel, schedule: Schedule) -> torch.optim.Optimizer:
+    layers = (m for m in model.backbone.modules() if isinstance(m, _BatchNorm | nn.GroupNorm))
+    norms = {parameter for layer in layers for parameter in layer.parameters()}
+    groups = [
+        dict(params=[p for p in model.parameters() if p.requires_grad and (p in norms) == is_norm])
+        for is_norm in (True, False)
+    ]
+    return torch.optim.Adam(groups, schedule.lr, weight_decay=schedule.weight_decay)
+
+
+class TriNetEngine(Engine):
+    """One of torchreid's epochs is the ``schedule.save_every`` steps between two checkpoints."""
+
+    def __init__(
+        self,
+        manager: TripletDataManager,
+        model: ReidModel,
+        loss: Loss,
+        schedule: Schedule,
+        amp: bool,
+        work_dir: Path,
+    ) -> None:
+        super().__init__(manager)
+        self.bare_model, self.loss, self.schedule = model, loss, schedule
+        self.amp, self.work_dir, self.device = amp, work_dir, get_device()
+        self.model: Any = model
+        if is_distributed():
+            self.model = DistributedDataParallel(model, broadcast_buffers=False)
+        self.optimizer = _optimizer(model, schedule)
+        self.register_model("model", self.model, self.optimizer)
+        scaler = getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler)  # Moved in torch 2.3.
+        self.scaler = scaler(enabled=amp and self.device == "cuda")
+        self.collapse, self.shares = CollapseWatch(loss), BranchShares(model)
+        self.step, self.seconds = 0, 0.0
+
+    def two_stepped_transfer_learning(self, *args: Any, **kwargs: Any) -> None:
+        """torchreid would unfreeze every layer here."""
+
+    def _diverged(self, what: str) -> InputError:
+        rate, kept = self.get_current_lr(), last_checkpoint(self.work_dir)
+        return diverged(what, self.step + 1, rate, self.amp, kept)
+
+    def forward_backward(self, data: dict[str, Any]) -> dict[str, float]:
+        images, labels = (part.to(self.device) for part in self.parse_data_for_train(data))
+        norms, others = self.optimizer.param_groups
+        others["lr"] = self.schedule.rate(self.step)
+        norms["lr"] = others["lr"] * self.schedule.norm_lr_factor
+        if self.step % _PRINT_EVERY == 0 or self.step + 1 == self.schedule.steps:
+            self.shares.arm()
+        with torch.autocast(self.device) if self.amp else nullcontext():
+            scores, features = self.model(images)
+        loss, distance = triplet_loss(features, labels, self.loss)
+        report = dict(triplet=loss.item(), distance=distance.item())
+        if scores is not None:
+            entropy = F.cross_entropy(scores, labels, label_smoothing=self.loss.label_smoothing)
+            loss = loss + self.loss.cross_entropy * entropy
+            report["cross_entropy"] = entropy.item()
+        if not all_finite([loss]):
+            raise self._diverged("The loss")
+        if message := self.collapse.message(report["triplet"], report["distance"]):
+            if scores is None:
+                raise InputError(message)
+            say(f"Warning: {message}")  # The classifier can still pull them apart.
+        self.optimizer.zero_grad()
+        self.scaler.scale(loss).backward()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.step += 1
+        return report | {f"share_{name}": share for name, share in self.shares.mean().items()}
+
+    def resume(self, checkpoint: dict[str, Any]) -> None:
+        self.optimizer.load_state_dict(checkpoint["optimizer"])
+        if checkpoint["scaler"]:
+            self.scaler.load_state_dict(checkpoint["scaler"])
+        self.step, self.seconds = checkpoint["meta"]["iter"], checkpoint["meta"]["train_seconds"]
+
+    def _save(self, record: dict[str, Any], replaced: Path | None) -> Path:
+        state = {k: v.cpu().contiguous() for k, v in self.bare_model.state_dict().items()}
+        if not all_finite(state.values()):
+            raise self._diverged("A weight")
+        path = self.work_dir / f"iter_{self.step}.pth"
+        meta = dict(iter=self.step, seed=self.datamanager.batches.seed, train_seconds=self.seconds)
+        content = dict(optimizer=self.optimizer.state_dict(), scaler=self.scaler.state_dict())
+        with atomic(path) as partial:
+            torch.save(
+                dict(plain(content), state_dict=state, meta=meta | {META_KEY: record}), partial
+            )
+        with atomic(self.work_dir / "last_checkpoint") as partial:
+            partial.write_text(str(path), encoding="utf-8")
+        if replaced:
+            replaced.unlink()
+        return path
+
+    def fit(self, record: dict[str, Any]) -> None:
+        """Train to the schedule's end. Of the checkpoints that it saves, the latest stays."""
+        batches, every, saved = self.datamanager.batches, self.schedule.save_every, None
+        self.writer = SummaryWriter(self.work_dir) if is_first_rank() else None
+        self.max_epoch = -(-self.schedule.steps // every)
+        while self.step < self.schedule.steps:
+            self.epoch, start = self.step // every, time.perf_counter()
+            batches.steps = range(self.step, min((self.epoch + 1) * every, self.schedule.steps))
+            set_random_seed(hash((batches.seed, self.step, rank())) % 2**32)
+            with nullcontext() if is_first_rank() else redirect_stdout(None):
+                self.train(print_freq=min(_PRINT_EVERY, len(batches)))
+            self.seconds += time.perf_counter() - start
+            if is_first_rank():
+                saved = self._save(record, saved)
+            barrier()
+        if self.writer:
+            self.writer.close()
+        # Each rank keeps norm statistics of its own. Score those that the checkpoint holds.
+        for buffer in self.bare_model.buffers():
+            broadcast(buffer)

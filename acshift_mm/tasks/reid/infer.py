@@ -1,0 +1,47 @@
+"""Embed image files, and find each one's matches in a gallery."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mmengine.config import Config
+from mmengine.device import get_device
+
+from ...runs.configs import section
+from ...runs.files import atomic, write_json
+from ...runs.images import list_images
+from ...runs.inference import Inference
+from ...runs.messages import say
+from .adapter import load
+from .crops import Crop, read_file
+from .matches import draw, embed, final_rows, nearest
+from .settings import Data, Evaluation
+
+
+def _same_file(a: Crop, b: Crop) -> bool:
+    return Path(a.name).samefile(b.name)
+
+
+def infer(cfg: Config, checkpoint: dict[str, Any], request: Inference) -> None:
+    data, folder = section(Data, cfg, "data"), request.out_dir
+    model = load(cfg.model, checkpoint, request.checkpoint).to(get_device())
+    groups = (request.images, list_images(request.gallery))
+    query, gallery = ([Crop(str(path), 0, 0) for path in paths] for paths in groups)
+    for crop in query + gallery:
+        read_file(crop.name)
+    queries = embed(model, query, read_file, data, amp=False)
+    with atomic(folder / "embeddings.npz") as partial, partial.open("wb") as file:
+        np.savez(file, images=[crop.name for crop in query], embeddings=queries.numpy())
+    say(f"{len(query)} embeddings of {queries.shape[1]} numbers are in {folder}/embeddings.npz")
+    if not gallery:
+        return
+    held = embed(model, gallery, read_file, data, amp=False)
+    rows = final_rows(queries, held, section(Evaluation, cfg, "evaluation"))
+    matches = nearest(rows, query, gallery, request.top_k, _same_file)
+    results = [
+        dict(query=crop.name, matches=[dict(image=c.name, distance=d) for c, d in found])
+        for crop, found in matches
+    ]
+    write_json(folder / "matches.json", results)
+    draw(matches, read_file, folder / "matches.jpg", labelled=False)
+    say(f"matches.json and matches.jpg are in {folder}")

@@ -1,0 +1,88 @@
+"""A backbone with a re-ID head, by torchreid's conventions for a model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ...backbones.acnet import ACNetResNet
+from ...backbones.arguments import choice, pretrained_entry
+from ...backbones.presets import type_name
+from ...backbones.shift import ShiftResNet
+from ...backbones.skeleton import ResNetSkeleton
+from ...runs.start import RGB
+from ...weights.rescale import to_unit_scale
+
+_BACKBONES = {"ResNet": ResNetSkeleton, "ACNetResNet": ACNetResNet, "ShiftResNet": ShiftResNet}
+
+
+def _head(kind: str, channels: int) -> tuple[nn.Module, int]:
+    if kind == "trinet":
+        hidden = (nn.Linear(channels, 1024, bias=False), nn.BatchNorm1d(1024), nn.ReLU())
+        return nn.Sequential(*hidden, nn.Linear(1024, 128)), 128
+    if kind == "norm":
+        norm = nn.BatchNorm1d(channels)
+        norm.bias.requires_grad_(False)
+        return norm, channels
+    return nn.Identity(), channels
+
+
+class ReidModel(nn.Module):
+    """Takes RGB images with ImageNet's normalisation, and gives embeddings in evaluation.
+
+    In training it gives class scores for ``loss="softmax"``, and those (None without classes) and
+    the features to mine for ``"triplet"``.
+
+    Args:
+        head: ``"trinet"`` (Hermans et al. 2017); ``"norm"``, the norm neck of Luo et al. 2019,
+            mined before the norm and compared by angle after it; or ``"none"``.
+        data_preprocessor: The input that the backbone's weights want, where it is another.
+    """
+
+    def __init__(
+        self,
+        backbone: Mapping[str, Any],
+        head: str = "trinet",
+        num_classes: int = 0,
+        loss: str = "triplet",
+        data_preprocessor: Mapping[str, Any] = RGB,
+    ) -> None:
+        super().__init__()
+        family = _BACKBONES[choice("model.backbone.type", type_name(backbone), _BACKBONES)]
+        self.backbone = family(**{k: v for k, v in backbone.items() if k != "type"})
+        self.loss = choice("loss", loss, ("softmax", "triplet"))
+        self.head_kind = choice("model.head", head, ("trinet", "norm", "none"))
+        self.head, self.feature_dim = _head(head, self.backbone.feat_dim)
+        self.classifier = None
+        if num_classes:
+            self.classifier = nn.Linear(self.feature_dim, num_classes, bias=head != "norm")
+            nn.init.normal_(self.classifier.weight, std=0.01)
+        self.wanted_input = dict(data_preprocessor)
+
+    def init_weights(self) -> None:
+        self.backbone.init_weights()
+        if pretrained_entry(self.backbone.init_cfg):
+            to_unit_scale(self.backbone)
+
+    def _convert(self, x: Tensor) -> Tensor:
+        def column(values: Any) -> Tensor:
+            return torch.tensor(values, device=x.device)[:, None, None]
+
+        wanted, pixels = self.wanted_input, x * column(RGB["std"]) + column(RGB["mean"])
+        pixels = pixels if wanted["bgr_to_rgb"] else pixels.flip(1)
+        return (pixels - column(wanted["mean"])) / column(wanted["std"])
+
+    def forward(self, x: Tensor) -> Any:
+        x = x if self.wanted_input == RGB else self._convert(x)
+        pooled = self.backbone(x)[-1].mean((2, 3), dtype=torch.float32)
+        # Distances between embeddings are too fine for half precision.
+        with torch.autocast(x.device.type, enabled=False):
+            embedding = self.head(pooled)
+            if not self.training:
+                return F.normalize(embedding) if self.head_kind == "norm" else embedding
+            scores = self.classifier(embedding) if self.classifier else None
+        if self.loss == "softmax":
+            return scores
+        return scores, pooled if self.head_kind == "norm" else embedding

@@ -1,0 +1,103 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torchreid
+import torchvision
+
+from acshift_mm.backbones.presets import PRESETS
+from acshift_mm.compat.torchreid_layouts import reid_module
+from acshift_mm.errors import InputError
+from acshift_mm.runs.start import CAFFE, RGB
+from acshift_mm.tasks.reid.model import ReidModel
+from tests.helpers import ROOT, as_if_trained, cli, relative_error
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_every_preset_builds_for_both_losses(name, monkeypatch):
+    monkeypatch.setitem(PRESETS[name], "base_channels", 4)
+    x = torch.randn(2, 3, 64, 32)
+    softmax, triplet = (
+        torchreid.models.build_model(name, 7, loss, False) for loss in ("softmax", "triplet")
+    )
+    assert softmax(x).shape == (2, 7) and softmax.eval()(x).shape == (2, softmax.feature_dim)
+    assert [y.shape for y in triplet(x)] == [(2, 7), (2, softmax.feature_dim)]
+
+
+def test_weights_come_to_one_scale_with_the_same_features(tmp_path):
+    resnet = torchvision.models.resnet50()
+    for parameter in resnet.parameters():
+        parameter.data *= 10 if parameter.dim() == 4 else 1
+    torch.save(as_if_trained(resnet).state_dict(), tmp_path / "large.pth")
+    model = torchreid.models.build_model("acnet_r50", 7, pretrained=tmp_path / "large.pth").eval()
+    resnet.fc, x = torch.nn.Identity(), torch.randn(2, 3, 64, 32)
+    assert relative_error([model(x)], [resnet(x)]) < 1e-4
+    layer = model.backbone.layer3[0].conv2
+    assert layer.weight.flatten(1).norm(dim=1).mean().item() == pytest.approx(1, abs=0.01)
+    assert layer.gain.mean().item() == pytest.approx(1, abs=0.01)
+
+
+def test_caffe_weights_get_their_own_input():
+    model = ReidModel(dict(type="ResNet", base_channels=4), data_preprocessor=CAFFE)
+    seen, pixel = [], torch.tensor([200.0, 100, 0])
+    model.backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    x = (pixel - torch.tensor(RGB["mean"])) / torch.tensor(RGB["std"])
+    model.eval()(x.view(1, 3, 1, 1))
+    torch.testing.assert_close(seen[0].flatten(), pixel.flip(0) - torch.tensor(CAFFE["mean"]))
+
+
+def test_the_extractor_gives_our_embeddings(trinet, people, tmp_path):
+    path, image = str(trinet / "iter_6.pth"), str(people / "query/0017_c1_0.png")
+    extractor = reid_module("utils").FeatureExtractor
+    assert cli("infer", path, image, "--out-dir", tmp_path) == 0
+    features = extractor("acnet_r50", path, image_size=(64, 32), device="cpu")(image)
+    np.testing.assert_allclose(
+        features, np.load(tmp_path / "embeddings.npz")["embeddings"], atol=1e-5
+    )
+    with pytest.raises(InputError, match=r"image_size=\(64, 32\)"):
+        extractor(model_path=path, device="cpu")(image)
+    with pytest.raises(InputError, match="needs ACNetResNet"):
+        extractor("resnet50", path, device="cpu")
+
+
+def upstream_layout(folder):
+    """The installed code, with ``torchreid.reid`` moved up to ``torchreid``."""
+    source = Path(reid_module("models").__file__).parents[1]
+    for path in source.rglob("*.py"):
+        copy = folder / "torchreid" / path.relative_to(source)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_text(path.read_text().replace("torchreid.reid", "torchreid"))
+    top = "from torchreid import data, engine, losses, metrics, models, optim, utils"
+    (folder / "torchreid/__init__.py").write_text(f"{top}\n__version__ = '1.4.0'")
+
+
+@pytest.mark.parametrize("upstream, engine", [(False, "Triplet"), (True, "Softmax")])
+def test_the_lines_in_the_docs(upstream, engine, tmp_path):
+    """With mmdet out of reach, and a narrow network from random weights on drawn people."""
+    from acshift_mm.tasks.reid.demo import draw_dataset
+
+    draw_dataset(root := tmp_path / "data/market1501/Market-1501-v15.09.15", 8, 16)
+    for path in root.rglob("*.png"):
+        path.rename(path.with_suffix(".jpg"))
+    if upstream:
+        upstream_layout(tmp_path)
+    (lines,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reid.md").read_text(), re.DOTALL)
+    lines = lines.replace("Triplet", engine).replace("triplet", engine.lower())
+    lines = lines.replace("pretrained=True", "pretrained=False").replace("60", "1")
+    before = (
+        "import sys; sys.modules['mmdet'] = None\n"
+        "from acshift_mm.backbones.presets import PRESETS\n"
+        "PRESETS['acnet_r50']['base_channels'] = 4\n"
+    )
+    (root / "query/0009_c1_0.jpg").replace(tmp_path / "person.jpg")
+    after = "\nprint(torchreid.__version__, tuple(features.shape))"
+    env = dict(os.environ, PYTHONPATH=os.pathsep.join([str(tmp_path), str(ROOT)]))
+    command = [sys.executable, "-c", before + lines + after]
+    output = subprocess.check_output(command, cwd=tmp_path, env=env, text=True)
+    version = "1.4.0" if upstream else torchreid.__version__
+    assert output.endswith(f"{version} (1, 128)\n") and "New:" not in output

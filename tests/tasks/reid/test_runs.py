@@ -1,0 +1,123 @@
+import numpy as np
+import pytest
+import torch
+
+from acshift_mm.runs.configs import load_config, section
+from acshift_mm.tasks.reid import settings
+from acshift_mm.tasks.reid.engine import TriNetEngine
+from acshift_mm.tasks.reid.model import ReidModel
+from acshift_mm.tasks.reid.triplet import CollapseWatch
+from tests.helpers import ROOT, cli, read_json, scores
+from tests.runs.test_ranks import torchrun
+
+STRONG = ["model.head=norm", "loss.cross_entropy=1"]
+
+
+@pytest.fixture
+def run(tiny_reid, people, tmp_path):
+    def run(command, *flags):
+        return cli(command, tiny_reid, "--data-root", people, "--work-dir", tmp_path, *flags)
+
+    return run
+
+
+def weights(path):
+    return torch.load(path, weights_only=True)["state_dict"]
+
+
+def test_what_a_run_leaves(trinet):
+    metrics = read_json(trinet / "metrics.json")
+    assert set(metrics["metrics"]) == {f"reid/{k}" for k in ("rank1", "rank5", "rank10", "mAP")}
+    assert metrics["data"]["subset"] and metrics["steps"] == 6
+    assert [path.name for path in trinet.glob("*.pth")] == ["iter_6.pth"]
+
+
+def test_the_demo_learns(tiny_reid, tmp_path):
+    options = ["model.backbone.num_stages=1", "model.backbone.base_channels=8", "schedule.steps=80"]
+    flags = ["--demo", "--work-dir", tmp_path, "--seed", 0, "--cfg-options", *options]
+    assert cli("train", tiny_reid, *flags) == 0
+    assert scores(tmp_path)["reid/rank1"] > 0.3  # Chance is 0.013.
+    assert (tmp_path / "predictions/matches.jpg").exists()
+
+
+def test_test_repeats_the_score_and_reranks(run, trinet, tmp_path, capsys):
+    flags = ["--show-dir", tmp_path, "--cfg-options", "evaluation.rerank=True"]
+    assert run("test", trinet / "iter_6.pth", *flags) == 0
+    assert scores(tmp_path)["reid/mAP_plain"] == scores(trinet)["reid/mAP"]
+    assert scores(tmp_path)["reid/mAP"] != scores(trinet)["reid/mAP"]
+    assert "Scored on a subset" in capsys.readouterr().out and (tmp_path / "matches.jpg").exists()
+
+
+def test_a_resumed_run_ends_with_the_same_weights(run, trinet, tmp_path, monkeypatch):
+    def stop_in_step_5(engine, data, step=TriNetEngine.forward_backward):
+        if engine.step == 4:
+            raise KeyboardInterrupt
+        return step(engine, data)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(TriNetEngine, "forward_backward", stop_in_step_5)
+        assert run("train", "--seed", 0) == 130
+    assert run("train", "--resume") == 0
+    torch.testing.assert_close(weights(tmp_path / "iter_6.pth"), weights(trinet / "iter_6.pth"))
+
+
+def test_frozen_stages_stay_frozen_under_amp_with_another_head(run, trinet, tmp_path):
+    options = ["model.backbone.frozen_stages=1", f"load_from={trinet / 'iter_6.pth'}", *STRONG]
+    assert run("train", "--amp", "--cfg-options", *options) == 0
+    before, after = weights(trinet / "iter_6.pth"), weights(tmp_path / "iter_6.pth")
+    moved = {key for key in before if key in after and not before[key].equal(after[key])}
+    assert {key.split(".")[1] for key in moved} == {"layer2", "layer3", "layer4"}
+    trained = scores(tmp_path)
+    assert run("test", tmp_path / "iter_6.pth", "--amp") == 0
+    assert scores(tmp_path) == trained
+
+
+def test_two_ranks(run, tiny_reid, people, tmp_path):
+    flags = [tiny_reid, "--data-root", people, "--work-dir", tmp_path, "--backbone", "shift4c_r50"]
+    torchrun(*flags, "--cfg-options", *STRONG)
+    together = scores(tmp_path)
+    assert run("test", tmp_path / "iter_6.pth") == 0
+    assert scores(tmp_path) == pytest.approx(together)
+
+
+@pytest.mark.parametrize(
+    "flags, message",
+    [
+        (["--cfg-options", "schedule.lr=1e30"], "NaN"),
+        (["--cfg-options", "schedule.step=5"], "There is no schedule.step"),
+        (["--cfg-options", "data.identities=17"], "train has 16"),
+        (["--val-ann", "x.json"], "--val-ann does not apply to reid"),
+        (["--data-root", "nowhere"], "--demo"),
+    ],
+)
+def test_mistakes(run, flags, message, capsys):
+    assert run("train", *flags) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_a_collapse_stops_the_run(run, monkeypatch, capsys):
+    monkeypatch.setattr(CollapseWatch, "PATIENCE", 3)
+    monkeypatch.setattr(ReidModel, "init_weights", lambda model: model.head[1].weight.data.zero_())
+    assert run("train", "--cfg-options", "schedule.lr=1e-6") == 1
+    assert "collapsed" in capsys.readouterr().err
+
+
+def test_infer(trinet, people, tmp_path):
+    flags = ["--gallery", people / "query", people / "bounding_box_test", "--top-k", 3]
+    assert cli("infer", trinet / "iter_6.pth", people / "query", *flags, "--out-dir", tmp_path) == 0
+    saved, first = np.load(tmp_path / "embeddings.npz"), read_json(tmp_path / "matches.json")[0]
+    assert saved["embeddings"].shape == (16, 128) and first["query"] == saved["images"][0]
+    distances = [match["distance"] for match in first["matches"]]
+    nearest_query = np.linalg.norm(saved["embeddings"][1:] - saved["embeddings"][0], axis=1).min()
+    assert len(distances) == 3 and distances == sorted(distances)
+    assert 0 < distances[0] <= nearest_query + 1e-4 and (tmp_path / "matches.jpg").exists()
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/reid/*.py")), ids=lambda p: p.stem)
+def test_shipped_configs_embed(path):
+    cfg = load_config(path)
+    for name in ("Data", "Loss", "Schedule", "Evaluation"):
+        section(getattr(settings, name), cfg, name.lower())
+    cfg.model.backbone.base_channels = 4
+    model = ReidModel(**cfg.model).eval()
+    assert model(torch.randn(2, 3, 64, 32)).shape == (2, 128)
