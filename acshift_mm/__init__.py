@@ -12,14 +12,19 @@ from .version import __version__
 
 if TYPE_CHECKING:
     from .backbones.acnet import ACNetResNet
+    from .backbones.adapt import make_adaptive
     from .backbones.shift import ShiftResNet
     from .workflows.swap_config import swap_backbone
 
-__all__ = ["ACNetResNet", "ShiftResNet", "__version__", "swap_backbone"]
+# ACNetConv is public too. It needs the graph extra, so `import *` leaves it out.
+__all__ = ["ACNetResNet", "ShiftResNet", "__version__", "make_adaptive", "swap_backbone"]
 
 _HOMES = {
     "ACNetResNet": ".backbones.acnet",
     "AdaptiveBackbone": ".backbones.adapt",
+    "ACNetConv": ".layers.graph",
+    "PlainResNet": ".backbones.skeleton",
+    "make_adaptive": ".backbones.adapt",
     "ShiftResNet": ".backbones.shift",
     "swap_backbone": ".workflows.swap_config",
 }

@@ -10,7 +10,7 @@ from .backbones.presets import PRESETS
 from .compat import torchreid_layouts
 from .compat.import_hooks import when_imported
 
-BACKBONES = ("ACNetResNet", "ShiftResNet")
+BACKBONES = ("ACNetResNet", "ShiftResNet", "PlainResNet")
 ADAPTED = "AdaptiveBackbone"
 
 
@@ -44,6 +44,12 @@ def _register_hub_scheme(checkpoint: ModuleType) -> None:
     checkpoint.CheckpointLoader.register_scheme("hf://", load, force=True)
 
 
+def _register_model_index(api: ModuleType) -> None:
+    from .runs.configs import SHIPPED
+
+    api.ModelHub.register_model_index(SHIPPED / "classification" / "model-index.yml")
+
+
 def _extend_torchreid(torchreid: ModuleType) -> None:
     def later(function: str) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -62,4 +68,5 @@ def install() -> None:
     when_imported("mmdet.registry", _register_backbones(norm_eval=True))
     when_imported("mmpretrain.registry", _register_backbones(out_indices=(-1,)))
     when_imported("mmengine.runner.checkpoint", _register_hub_scheme)
+    when_imported("mmpretrain.apis.model", _register_model_index)
     when_imported("torchreid", _extend_torchreid)

@@ -19,14 +19,14 @@ from mmengine.registry import init_default_scope
 
 from acshift_mm.backbones.presets import preset, type_name
 from acshift_mm.errors import InputError
-from acshift_mm.runs.configs import backbone_owner, load_config, mmdet_configs
+from acshift_mm.runs.configs import backbone_owner, library_configs, load_config
 from acshift_mm.runs.swap import swap
 
 FAMILIES = ("acnet", "shift4c")
 
 
 def resnet_configs() -> Iterator[Config]:
-    for path in sorted(mmdet_configs().rglob("*.py")):
+    for path in sorted(library_configs("mmdet").rglob("*.py")):
         try:
             cfg = load_config(path) if "_base_" not in path.parts else None
             backbone = backbone_owner(cfg).backbone if cfg else {}
@@ -68,7 +68,7 @@ def main() -> None:
         row = {"unchanged": outcome(cfg, None)}
         if row["unchanged"] == "built":
             row.update({family: outcome(cfg, family) for family in FAMILIES})
-        results[str(Path(cfg.filename).relative_to(mmdet_configs()))] = row
+        results[str(Path(cfg.filename).relative_to(library_configs("mmdet")))] = row
     path.write_text(json.dumps(results, indent=1))
     print(f"{len(results)} configs")
     for column in ("unchanged", *FAMILIES):

@@ -1,4 +1,4 @@
-"""ResNet's bottleneck block, with mmdet's parameter names."""
+"""ResNet's blocks, with mmdet's parameter names."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -49,10 +49,9 @@ class Bottleneck(nn.Module):
         self.with_cp = spec.with_cp
         self.norm_names = []
         # Layers are added in the order they run, which mmcv's norm folding relies on.
-        widths = (spec.width, spec.width, spec.out_channels)
-        for index, (layer, width) in enumerate(zip(self._convs(spec), widths, strict=True), 1):
+        for index, layer in enumerate(self._convs(spec), 1):
             self.add_module(f"conv{index}", layer)
-            name, norm = build_norm_layer(spec.norm_cfg, width, postfix=index)
+            name, norm = build_norm_layer(spec.norm_cfg, layer.out_channels, postfix=index)
             self.add_module(name, norm)
             self.norm_names.append(name)
         reshapes = spec.stride != 1 or spec.in_channels != spec.out_channels
@@ -66,7 +65,7 @@ class Bottleneck(nn.Module):
     def norm(self, index: int) -> Any:
         return getattr(self, self.norm_names[index - 1])
 
-    def _convs(self, spec: BlockSpec) -> tuple[nn.Module, nn.Module, nn.Module]:
+    def _convs(self, spec: BlockSpec) -> tuple[nn.Module, ...]:
         first, second = (1, spec.stride) if spec.style == "pytorch" else (spec.stride, 1)
         return (
             conv(spec.in_channels, spec.width, stride=first),
@@ -98,3 +97,16 @@ class Bottleneck(nn.Module):
             # The re-entrant form clashes with DDP, and skips blocks whose input is frozen.
             return checkpoint(self._forward, x, use_reentrant=False)
         return self._forward(x)
+
+
+class BasicBlock(Bottleneck):
+    """Two 3×3 convolutions around the same shortcut."""
+
+    def _convs(self, spec: BlockSpec) -> tuple[nn.Module, ...]:
+        return (
+            conv(spec.in_channels, spec.width, 3, spec.stride, spec.dilation),
+            conv(spec.width, spec.out_channels, 3),
+        )
+
+    def _residual(self, x: Tensor) -> Tensor:
+        return self.norm(2)(self.conv2(F.relu_(self.norm(1)(self.conv1(x)))))

@@ -5,11 +5,28 @@ from typing import Any
 
 from ..errors import InputError
 
+_ACNETS: dict[str, dict[str, Any]] = {
+    "": dict(connection="dataset"),
+    **{f"_{form}": dict(connection=form) for form in ("position", "pixel", "generalized")},
+}
+_ABLATIONS: dict[str, dict[str, Any]] = {
+    "no_global": dict(connection="dataset", branches=("self", "local")),
+    "no_local": dict(connection="dataset", branches=("self", "global")),
+    "fixed": dict(connection="dataset", fixed_degrees=True),
+    "no_encoding": dict(connection="generalized", position_encoding=False),
+}
+
 PRESETS: dict[str, dict[str, Any]] = {
     **{f"resnet{depth}": dict(type="ResNet", depth=depth) for depth in (50, 101)},
+    "resnet60": dict(type="PlainResNet", depth=60),
     **{
-        f"acnet_r{depth}": dict(type="ACNetResNet", depth=depth, connection="dataset")
+        f"acnet{name}_r{depth}": dict(type="ACNetResNet", depth=depth, **form)
+        for name, form in _ACNETS.items()
         for depth in (50, 101)
+    },
+    **{
+        f"acnet_{name}_r50": dict(type="ACNetResNet", depth=50, **form)
+        for name, form in _ABLATIONS.items()
     },
     **{
         f"shift{neighborhood}_{size}": dict(
@@ -33,9 +50,19 @@ def preset(name: str) -> dict[str, Any]:
     return dict(PRESETS[preset_name(name)])
 
 
+def block_kind(backbone: Mapping[str, Any]) -> tuple[Any, ...] | None:
+    """None where the blocks have ResNet's 3×3. Weights fit between blocks of one kind."""
+    if type_name(backbone) == "ShiftResNet":
+        return backbone.get("neighborhood", "4c"), backbone.get("multi_shift", True)
+    branches = sorted(backbone.get("branches", ("self", "local", "global")))
+    if (connection := backbone.get("connection")) == "generalized" or "local" not in branches:
+        return connection, *branches
+    return None
+
+
 def hub_weights(backbone: Mapping[str, Any]) -> str | None:
     """ImageNet weights that fit a preset, where any are published."""
-    fits = backbone["type"] in ("ResNet", "ACNetResNet")
+    fits = backbone["depth"] in (50, 101) and not block_kind(backbone)
     return f"hf://timm/resnet{backbone['depth']}.a1_in1k" if fits else None
 
 

@@ -10,7 +10,7 @@ from ..errors import InputError
 from ..layers.shift import NEIGHBORHOODS, Shift
 from .arguments import choice
 from .block import BlockSpec, Bottleneck, average, conv
-from .skeleton import ResNetSkeleton
+from .skeleton import BASIC_DEPTH, ResNetSkeleton
 
 FLAT_DEPTH, FLAT_BLOCKS = 35, (1, 1, 8, 1)
 
@@ -79,6 +79,10 @@ class ShiftResNet(ResNetSkeleton):
             raise InputError(
                 f"depth={depth} does not go with flatten={flatten}: the flattened network has "
                 f"depth={FLAT_DEPTH} and flatten=True."
+            )
+        if depth == BASIC_DEPTH:
+            raise InputError(
+                f"depth={depth} has basic blocks, and a shift network needs bottlenecks."
             )
         self.neighborhood = choice("neighborhood", neighborhood, NEIGHBORHOODS)
         self.multi_shift, self.flatten = multi_shift, flatten

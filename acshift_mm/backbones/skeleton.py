@@ -13,15 +13,24 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from ..errors import InputError
 from ..weights.match import load_backbone
 from .arguments import choice, pretrained_entry, refuse_frozen_random, refuse_others
-from .block import BlockSpec, Bottleneck, conv
+from .block import BasicBlock, BlockSpec, Bottleneck, conv
 
-DEPTHS = {50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
+# 32 is CIFAR's ResNet, of basic blocks. 60 has the parameters of the ACNet paper's ResNet-60.
+BASIC_DEPTH = 32
+DEPTHS = {
+    32: (5, 5, 5),
+    50: (3, 4, 6, 3),
+    60: (3, 4, 10, 3),
+    101: (3, 4, 23, 3),
+    152: (3, 8, 36, 3),
+}
 
 
 class ResNetSkeleton(BaseModule):
-    """A stem and up to four stages of bottleneck blocks. Returns the maps at ``out_indices``.
+    """A stem and up to four stages of blocks. Returns the maps at ``out_indices``.
 
     The arguments are those of ``mmdet.models.ResNet``, plus mmpretrain's ``drop_path_rate``.
+    ``cifar_stem`` is one 3×3 convolution with no stride and no pooling.
     ``strides``, ``dilations`` and ``out_indices`` default to ResNet's first ``num_stages``.
     """
 
@@ -32,12 +41,13 @@ class ResNetSkeleton(BaseModule):
         in_channels: int = 3,
         stem_channels: int | None = None,
         base_channels: int = 64,
-        num_stages: int = 4,
+        num_stages: int | None = None,
         strides: Sequence[int] | None = None,
         dilations: Sequence[int] | None = None,
         out_indices: Sequence[int] | None = None,
         style: str = "pytorch",
         deep_stem: bool = False,
+        cifar_stem: bool = False,
         avg_down: bool = False,
         frozen_stages: int = -1,
         norm_cfg: dict[str, Any] | None = None,
@@ -56,7 +66,12 @@ class ResNetSkeleton(BaseModule):
         super().__init__(init_cfg)
         refuse_others(type(self).__name__, others)
         choice("style", style, ("pytorch", "caffe"))
-        choice("num_stages", num_stages, range(1, 5))
+        if deep_stem and cifar_stem:
+            raise InputError("deep_stem and cifar_stem are two stems. Keep one.")
+        self.depth, self.deep_stem, self.cifar_stem = depth, deep_stem, cifar_stem
+        stages = len(self._stage_blocks())
+        num_stages = stages if num_stages is None else num_stages
+        choice("num_stages", num_stages, range(1, stages + 1))
         choice("frozen_stages", frozen_stages, range(-1, num_stages + 1))
         strides = (1, 2, 2, 2)[:num_stages] if strides is None else strides
         dilations = (1,) * num_stages if dilations is None else dilations
@@ -67,7 +82,6 @@ class ResNetSkeleton(BaseModule):
         for index in out_indices:
             choice("out_indices", index, range(-num_stages, num_stages))
 
-        self.depth, self.deep_stem = depth, deep_stem
         self.out_indices = tuple(index % num_stages for index in out_indices)
         self.frozen_stages, self.norm_eval = frozen_stages, norm_eval
         self.norm_cfg = dict(norm_cfg or dict(type="BN"))
@@ -84,7 +98,7 @@ class ResNetSkeleton(BaseModule):
                 spec = BlockSpec(
                     in_channels=channels,
                     width=width,
-                    out_channels=4 * width,
+                    out_channels=width if depth == BASIC_DEPTH else 4 * width,
                     stride=strides[stage] if index == 0 else 1,
                     dilation=dilations[stage],
                     style=style,
@@ -104,11 +118,11 @@ class ResNetSkeleton(BaseModule):
         return DEPTHS[choice("depth", self.depth, DEPTHS)]
 
     def _block(self, spec: BlockSpec) -> Bottleneck:
-        return Bottleneck(spec)
+        return BasicBlock(spec) if self.depth == BASIC_DEPTH else Bottleneck(spec)
 
     def _add_stem(self, in_channels: int, channels: int) -> list[str]:
         if not self.deep_stem:
-            self.conv1 = conv(in_channels, channels, 7, stride=2)
+            self.conv1 = conv(in_channels, channels, *((3, 1) if self.cifar_stem else (7, 2)))
             name, norm = build_norm_layer(self.norm_cfg, channels, postfix=1)
             self.add_module(name, norm)
             return ["conv1", name]
@@ -142,10 +156,10 @@ class ResNetSkeleton(BaseModule):
             initialize(self, self.init_cfg)
         for block in self.modules():
             if isinstance(block, Bottleneck) and self.zero_init_residual:
-                nn.init.zeros_(block.norm(3).weight)
+                nn.init.zeros_(block.norm(len(block.norm_names)).weight)
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        if f"{prefix}layer1.0.conv1.weight" in state:
+        if any(key.startswith(f"{prefix}layer1.0.conv1.") for key in state):
             self._random_start = False
         super()._load_from_state_dict(state, prefix, *rest)
 
@@ -155,10 +169,14 @@ class ResNetSkeleton(BaseModule):
             refuse_frozen_random(self.frozen_stages, self.norm_eval, self.norm_cfg)
         for name in self._stem_names:
             x = getattr(self, name)(x)
-        x = F.max_pool2d(F.relu_(x), 3, stride=2, padding=1)
+        x = F.relu_(x) if self.cifar_stem else F.max_pool2d(F.relu_(x), 3, stride=2, padding=1)
         maps = []
         for stage, name in enumerate(self.res_layers):
             x = getattr(self, name)(x)
             if stage in self.out_indices:
                 maps.append(x)
         return tuple(maps)
+
+
+class PlainResNet(ResNetSkeleton):
+    """The baselines that the libraries lack: ResNet-60, and CIFAR's ResNet-32."""

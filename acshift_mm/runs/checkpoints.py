@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from ..errors import InputError, some
 from ..version import __version__
 from ..weights.match import check_meaning, describe_misfits, misfits
-from ..weights.read import FORMAT_VERSION
+from ..weights.read import FORMAT_VERSION, record_of
 from .configs import backbone_owner
-from .start import preprocessor_of
+from .preprocessing import input_of
 
 # What an adaptive layer adds to a convolution. It starts so that the convolution's output is kept.
 _ADAPTIVE_PART = re.compile(r"conv\d\.(self_weight|global_|gate_|logits|gain|input_scale)")
@@ -40,7 +40,6 @@ def make_record(
     cfg: Config, task: str, classes: Sequence[str], start: str | None
 ) -> dict[str, Any]:
     """All that is needed to use the checkpoint without the files that made it."""
-    preprocessor = preprocessor_of(cfg)
     record = dict(
         format_version=FORMAT_VERSION,
         version=__version__,
@@ -48,12 +47,17 @@ def make_record(
         backbone=backbone_owner(cfg).backbone,
         classes=list(classes),
         starting_weights=start,
-        preprocessing={
-            key: preprocessor[key] for key in ("mean", "std", "bgr_to_rgb") if key in preprocessor
-        },
+        preprocessing=input_of(cfg),
         config=cfg.to_dict(),
     )
     return plain(record)
+
+
+def classes_of(checkpoint: dict[str, Any]) -> list[str] | None:
+    meta = checkpoint["meta"]
+    classes = record_of(checkpoint).get("classes") or meta.get("CLASSES")
+    classes = classes or (meta.get("dataset_meta") or {}).get("classes")
+    return [classes] if isinstance(classes, str) else list(classes) if classes else None
 
 
 def last_checkpoint(work_dir: Path) -> Path | None:
@@ -86,6 +90,10 @@ def load_model(
     """
     check_meaning(backbone, checkpoint, source)
     state, own = dict(checkpoint["state_dict"]), model.state_dict()
+    if "fc.weight" in state and "head.fc.weight" in own:  # torchvision's and timm's classifiers.
+        state = {
+            f"{'head' if k.startswith('fc.') else 'backbone'}.{k}": v for k, v in state.items()
+        }
     prefix = next(f"{name}." for name, module in model.named_modules() if module is backbone)
 
     def counts(key: str) -> bool:

@@ -13,24 +13,25 @@ from ..compat.missing_libraries import remedy
 from ..errors import InputError, some
 
 T = TypeVar("T")
+LIBRARIES = ("mmdet", "mmpretrain")
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # Inside the package in a wheel, and beside it in a checkout.
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 
-def mmdet_configs() -> Path | None:
-    spec = find_spec("mmdet")
+def library_configs(library: str) -> Path | None:
+    spec = find_spec(library)
     return Path(spec.origin).parent / ".mim" / "configs" if spec and spec.origin else None
 
 
 def find_config(name: str | Path) -> Path:
-    """A file, or else the end of the path of one of our configs or of mmdet's."""
+    """A file, or else the end of the path of one of our configs or of a library's."""
     if Path(name).expanduser().is_file():
         return Path(name).expanduser()
-    wanted = str(name).replace("\\", "/").removeprefix("mmdet::").removesuffix(".py") + ".py"
+    wanted = str(name).replace("\\", "/").rpartition("::")[2].removesuffix(".py") + ".py"
     known = []
-    for root in filter(None, (SHIPPED, mmdet_configs())):
+    for root in filter(None, (SHIPPED, *map(library_configs, LIBRARIES))):
         paths = sorted(root.rglob("*.py"))
         found = [path for path in paths if path.as_posix().endswith(f"/{wanted}")]
         if len(found) > 1:

@@ -3,9 +3,24 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from PIL import Image, ImageOps
+
 from ..errors import InputError
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"}
+_HIDDEN = (".", "__MACOSX")
+
+
+def read_image(name: str | Path) -> Image.Image:
+    try:
+        with Image.open(name) as image:
+            return ImageOps.exif_transpose(image).convert("RGB")
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise InputError(f"{name} cannot be read as an image: {error}") from error
+
+
+def visible_children(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not path.name.startswith(_HIDDEN))
 
 
 def images_in(folder: Path) -> list[Path]:
@@ -15,7 +30,7 @@ def images_in(folder: Path) -> list[Path]:
         for path in folder.rglob("*")
         if path.suffix.lower() in IMAGE_SUFFIXES
         and path.is_file()
-        and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
+        and not any(part.startswith(_HIDDEN) for part in path.relative_to(folder).parts)
     )
 
 

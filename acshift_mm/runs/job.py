@@ -7,7 +7,7 @@ from typing import Any
 # The flags that not every task has a use for.
 TASK_FLAGS = (
     *("train_ann", "val_ann", "train_images", "val_images", "ignore_exif"),
-    *("amp", "auto_scale_lr", "launcher", "show_dir"),
+    *("backbone", "backbone_weights", "amp", "auto_scale_lr", "launcher", "show_dir"),
 )
 
 

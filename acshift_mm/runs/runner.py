@@ -19,8 +19,10 @@ from ..errors import InputError
 from ..weights.match import load_backbone
 from ..weights.read import META_KEY, read_checkpoint
 from .checkpoints import backbone_in, last_checkpoint, load_model, plain
+from .configs import dicts_in
 from .files import atomic
 from .health import BranchShares, all_finite, diverged
+from .job import Job
 from .ranks import join_ranks
 
 # These run to hundreds of lines. They go to the log file only.
@@ -33,7 +35,7 @@ def _is_short(record: logging.LogRecord) -> bool:
     return not (message.startswith(_LONG_MESSAGES) or any(part in message for part in _NOISE))
 
 
-def use_amp(cfg: Config) -> None:
+def _use_amp(cfg: Config) -> None:
     if get_device() == "cpu":
         cfg.optim_wrapper.type = cpu_training.CpuAmpOptimWrapper.__name__
     else:
@@ -197,3 +199,24 @@ class SafeRunner(Runner):
         if shares := self.watch.shares.mean():
             facts["branch_shares"] = shares
         return facts
+
+
+def runner_for(cfg: Config, job: Job) -> SafeRunner:
+    """Applies the flags, and leaves out the loops that the job does not need."""
+    if job.amp and job.training:
+        _use_amp(cfg)
+    if job.auto_scale_lr:
+        cfg.merge_from_dict({"auto_scale_lr.enable": True})
+    unused = ["test_dataloader", "test_cfg", "test_evaluator"]
+    if not job.training:
+        unused = ["train_dataloader", "train_cfg", "optim_wrapper", "param_scheduler"]
+        unused += ["val_dataloader", "val_cfg", "val_evaluator"]
+    if job.training and cfg.get("val_dataloader"):
+        # The config that is saved with the run then tests on the data that it was scored on.
+        cfg.update(test_dataloader=cfg.val_dataloader, test_evaluator=cfg.val_evaluator)
+    else:
+        cfg.update(dict.fromkeys(unused))
+    for node in dicts_in([cfg.get(f"{name}_dataloader") for name in ("train", "val", "test")]):
+        if node.get("num_workers") == 0:
+            node.persistent_workers = False
+    return SafeRunner.from_cfg(cfg)

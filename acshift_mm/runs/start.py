@@ -8,25 +8,18 @@ from mmengine.config import Config
 from ..backbones.arguments import pretrained_entry, refuse_frozen_random
 from ..backbones.presets import type_name
 from ..errors import InputError
+from ..registry import ADAPTED, BACKBONES
 from ..weights.match import backbone_state
 from ..weights.read import read_checkpoint, record_of
 from .configs import backbone_owner
+from .preprocessing import CAFFE, RGB, input_of, set_input
 
-RGB = dict(mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.375], bgr_to_rgb=True)
-CAFFE = dict(mean=[103.53, 116.28, 123.675], std=[1.0, 1.0, 1.0], bgr_to_rgb=False)
-
-RESNETS = ("ResNet", "ResNetV1d", "ResNeXt", "ACNetResNet", "AdaptiveBackbone", "ShiftResNet")
+RESNETS = ("ResNet", "ResNetV1d", "ResNeXt", ADAPTED, *BACKBONES)
 
 
 def weights_of(backbone: Any) -> str | None:
     entry = pretrained_entry(backbone.get("init_cfg"))
     return entry["checkpoint"] if entry else backbone.get("pretrained")
-
-
-def preprocessor_of(cfg: Config) -> Any:
-    preprocessor = cfg.model.get("data_preprocessor") or cfg.get("data_preprocessor")
-    preprocessor = preprocessor or backbone_owner(cfg).get("data_preprocessor") or {}
-    return preprocessor.get("data_preprocessor", preprocessor)
 
 
 def _wanted_input(source: str, current: Any) -> dict[str, Any] | None:
@@ -71,9 +64,8 @@ def set_weights(cfg: Config, source: str | None) -> list[str]:
         unfrozen = _set(backbone, "backbone", values)
         return changes + [f"{change} (random weights cannot be frozen)" for change in unfrozen]
     changes = _set(backbone, "backbone", dict(init_cfg=dict(type="Pretrained", checkpoint=source)))
-    preprocessor = preprocessor_of(cfg)
-    if preprocessor and (wanted := _wanted_input(source, preprocessor)):
-        changes += _set(preprocessor, "data_preprocessor", wanted)
+    if (current := input_of(cfg)) and (wanted := _wanted_input(source, current)):
+        changes += set_input(cfg, wanted)
         style = "caffe" if wanted["std"] == CAFFE["std"] else "pytorch"
         if backbone.get("style", "pytorch") != style:
             changes.append(

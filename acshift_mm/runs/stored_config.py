@@ -5,10 +5,10 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.utils import get_object_from_string
 
-from ..backbones.presets import type_name
+from ..backbones.presets import block_kind
 from ..errors import InputError
 from .configs import backbone_owner, dicts_in
-from .start import preprocessor_of
+from .preprocessing import set_input
 from .swap import OURS, describe, identity, replace_backbone
 
 _SCOPES = ("mmdet", "mmpretrain", "mmengine", "mmcv")
@@ -46,16 +46,12 @@ def follow_checkpoint(cfg: Config, record: dict[str, Any], exactly: bool) -> lis
     if (kind := identity(recorded)["type"]) in (*OURS, "ResNet"):
         check_types(recorded, cfg.load_from)
         # A ResNet's checkpoint also fits a config's ACNet.
-        needed = kind in OURS or cfg.resume or type_name(owner.backbone) == "ShiftResNet"
+        needed = kind in OURS or cfg.resume or block_kind(owner.backbone)
         needed = needed or recorded.get("depth") != owner.backbone.get("depth")
         if needed and identity(recorded) != identity(owner.backbone):
             changes = replace_backbone(cfg, identity(recorded))
             changes[0] = f"{cfg.load_from} needs {describe(recorded)}: using that."
         if exactly and identity(recorded) == identity(owner.backbone):
             owner.backbone = recorded
-    preprocessor = preprocessor_of(cfg)
-    for key, value in record.get("preprocessing", {}).items():
-        if preprocessor and preprocessor.get(key) != value:
-            preprocessor[key] = value
-            changes.append(f"data_preprocessor.{key} = {value!r}, as in {cfg.load_from}")
-    return changes
+    followed = set_input(cfg, record.get("preprocessing", {}))
+    return changes + [f"{change}, as in {cfg.load_from}" for change in followed]

@@ -7,17 +7,21 @@ from typing import Any
 from mmengine.config import Config
 
 from ..backbones.arguments import pretrained_entry, unsupported
-from ..backbones.presets import type_name
+from ..backbones.presets import block_kind, type_name
 from ..errors import InputError
 from ..registry import ADAPTED
 from ..weights.fetch import zoo
 from .configs import backbone_owner, dicts_in
 from .start import set_weights, weights_of
 
-OURS = ("ACNetResNet", "ShiftResNet")
+OURS = ("ACNetResNet", "ShiftResNet", "PlainResNet")
 # The arguments that say which network a backbone is, beside its type.
-IDENTITY = ("depth", "connection", "neighborhood", "multi_shift", "flatten")
+IDENTITY = (
+    *("depth", "connection", "branches", "fixed_degrees", "position_encoding", "image_size"),
+    *("neighborhood", "multi_shift", "flatten"),
+)
 _IMPLIED = {
+    "ResNet_CIFAR": dict(cifar_stem=True),
     "ResNetV1c": dict(deep_stem=True),
     "ResNetV1d": dict(deep_stem=True, avg_down=True),
     **{name: {} for name in ("ResNet", "ResNeXt", *OURS)},
@@ -40,14 +44,8 @@ def _depth(backbone: Mapping[str, Any]) -> int:
     return backbone.get("depth") or (35 if backbone.get("flatten") else 101 if shift else 50)
 
 
-def _shift_kind(backbone: Mapping[str, Any]) -> tuple[str, bool] | None:
-    if type_name(backbone) != "ShiftResNet":
-        return None
-    return backbone.get("neighborhood", "4c"), backbone.get("multi_shift", True)
-
-
 def weights_fit(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
-    return (_depth(old), _shift_kind(old)) == (_depth(new), _shift_kind(new))
+    return (_depth(old), block_kind(old)) == (_depth(new), block_kind(new))
 
 
 def _fit_extras(kind: str, library: str, new: dict[str, Any], kept: dict[str, Any]) -> None:
@@ -56,7 +54,7 @@ def _fit_extras(kind: str, library: str, new: dict[str, Any], kept: dict[str, An
     if new["type"] not in OURS:
         new["type"] = "ResNeXt" if kind == "ResNeXt" else new["type"]
         return
-    adaptable = new["type"] == "ACNetResNet"
+    adaptable = new["type"] == "ACNetResNet" and not block_kind(new)
     if kind == "ResNeXt" and not adaptable:
         raise InputError(
             f"ResNeXt's groups cannot carry over to {new['type']}. Start from the ResNet config of "
@@ -87,6 +85,8 @@ def _carried_over(cfg: Config, old: Any, new: Mapping[str, Any]) -> dict[str, An
     library = name.partition(".")[0] if name.startswith("mm") and "." in name else scope
     new = dict(new)
     kept = {k: v for k, v in old.items() if k not in ("type", "_scope_", "base", *IDENTITY)}
+    if new["type"] == "ResNet" and (kind == "ResNet_CIFAR" or kept.get("cifar_stem")):
+        new["type"] = "PlainResNet"
     _fit_extras(kind, library, new, kept)
     # Written out, because the libraries' defaults differ.
     defaults: dict[str, Any] = dict(norm_eval=library == "mmdet")
@@ -98,7 +98,10 @@ def _carried_over(cfg: Config, old: Any, new: Mapping[str, Any]) -> dict[str, An
 def _widen_neck(owner: Any, old: Any) -> list[str]:
     """ResNet-18 and -34 give maps a quarter as wide as the bottleneck networks'."""
     narrow = [old.get("base_channels", 64) * 2**stage for stage in range(4)]
-    parts = [name for name in ("neck", "head") if owner.get(name)]
+    # A classifier's neck only pools, and its head reads the maps.
+    parts = [
+        name for name in ("neck", "head") if "in_channels" in next(dicts_in(owner.get(name)), {})
+    ]
     reader: Any = next(dicts_in(owner[parts[0]])) if parts else {}
     channels = reader.get("in_channels")
     listed = list(channels) if isinstance(channels, list | tuple) else [channels]
@@ -118,7 +121,7 @@ def replace_backbone(cfg: Config, new: Mapping[str, Any]) -> list[str]:
     old = owner.backbone
     owner.backbone = _carried_over(cfg, old, new)
     changes = [f"backbone: {describe(old)} → {describe(owner.backbone)}"]
-    if _depth(old) in (18, 34):
+    if _depth(old) in (18, 32, 34) and _depth(new) != 32:
         changes += _widen_neck(owner, old)
     if (owner.get("roi_head") or {}).get("shared_head"):
         changes.append("Note: roi_head.shared_head stays the last stage of a plain ResNet.")
@@ -160,7 +163,7 @@ def swap(cfg: Config, new: Mapping[str, Any], weights: str | None = None) -> lis
         return changes + set_weights(cfg, weights)
     if weights_fit(old, new):
         return changes + ([f"Starting weights kept: {source}"] if source else [])
-    if not source or _shift_kind(old) or _shift_kind(new):
+    if not source or block_kind(old) or block_kind(new):
         note = f"Note: {new['type']} starts from random weights, and needs a long schedule."
         return [*changes, *set_weights(cfg, None), note]
     if not (sibling := _other_depth(source, _depth(old), _depth(new))):

@@ -10,7 +10,8 @@ from ..errors import InputError
 from ..runs.inference import Inference
 from ..runs.job import Job, Outcome
 
-TASKS = ("detection", "reid")
+TASKS = ("detection", "classification", "reid", "graph")
+_SCOPES = {None: "detection", "mmdet": "detection", "mmpretrain": "classification"}
 
 
 class Task(Protocol):
@@ -34,7 +35,7 @@ class Task(Protocol):
 
 def task_name(cfg: Config) -> str:
     scope = cfg.get("default_scope")
-    name = cfg.get("task") or ("detection" if scope in ("mmdet", None) else scope)
+    name = cfg.get("task") or _SCOPES.get(scope, scope)
     if name not in TASKS:
         raise InputError(f"The config is for {name!r}, and the tasks are {', '.join(TASKS)}.")
     return name

@@ -13,7 +13,7 @@ from .read import read_checkpoint, record_of
 
 State = dict[str, Tensor]
 
-_FIRST_BLOCK = "layer1.0.conv1.weight"
+_FIRST_BLOCK = re.compile(r"(.*)layer1\.0\.conv1\.(weight|self_weight|maps)")
 _BACKBONE_PART = re.compile(r"(conv1|bn1|gn1|stem|layer\d)\.")
 _RESNET_KEY = re.compile(
     r"(layer\d\.\d+\.)?((conv|bn|gn)\d|stem\.\d|downsample\.\d)\.(weight|bias|running_(mean|var))$"
@@ -29,10 +29,10 @@ def is_resnet_key(key: str) -> bool:
 
 def backbone_state(state: State, prefix: str | None, source: str | Path) -> State:
     """The backbone's tensors without their prefix, and without any neck or head."""
-    found = [key.removesuffix(_FIRST_BLOCK) for key in state if key.endswith(_FIRST_BLOCK)]
+    found = list(dict.fromkeys(match[1] for key in state if (match := _FIRST_BLOCK.fullmatch(key))))
     if not found:
         raise InputError(
-            f"{source} holds no ResNet: no key ends in {_FIRST_BLOCK}. Its keys are {some(state)}."
+            f"{source} holds no ResNet: no key has layer1.0.conv1. Its keys are {some(state)}."
         )
     if prefix:
         prefix = (prefix.rstrip(".") + ".").removeprefix("module.")

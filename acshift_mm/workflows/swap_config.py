@@ -10,7 +10,7 @@ from mmengine.config import Config
 from ..backbones.presets import preset
 from ..errors import InputError
 from ..registry import ADAPTED
-from ..runs.configs import apply_options, load_config, mmdet_configs
+from ..runs.configs import LIBRARIES, apply_options, library_configs, load_config
 from ..runs.files import atomic
 from ..runs.messages import say
 from ..runs.swap import OURS, swap
@@ -55,21 +55,21 @@ def _assignments(old: Any, new: Any, target: str) -> list[str]:
 
 
 def _old_style(base: Path, output: Path, old: dict[str, Any], new: dict[str, Any]) -> str:
-    theirs = mmdet_configs()
     name = Path(os.path.relpath(base, output.parent)).as_posix()
-    if theirs and base.is_relative_to(theirs.resolve()):
-        name = f"mmdet::{base.relative_to(theirs.resolve()).as_posix()}"
+    for library in LIBRARIES:
+        if (theirs := library_configs(library)) and base.is_relative_to(theirs.resolve()):
+            name = f"{library}::{base.relative_to(theirs.resolve()).as_posix()}"
     lines = [f"{key} = {value!r}" for key, value in _changes(old, new).items()]
     return "\n".join([f"_base_ = {name!r}", "", *lines])
 
 
 def _python_style(base: Path, output: Path, old: dict[str, Any], new: dict[str, Any]) -> str:
-    theirs = mmdet_configs()
-    if theirs and base.is_relative_to(package := theirs.resolve().parents[1]):
-        dots, parts = "", ["mmdet", *base.with_suffix("").relative_to(package).parts]
-    else:
-        steps = Path(os.path.relpath(base.with_suffix(""), output.parent)).parts
-        dots, parts = "." * (1 + steps.count("..")), [step for step in steps if step != ".."]
+    steps = Path(os.path.relpath(base.with_suffix(""), output.parent)).parts
+    dots, parts = "." * (1 + steps.count("..")), [step for step in steps if step != ".."]
+    for library in LIBRARIES:
+        theirs = library_configs(library)
+        if theirs and base.is_relative_to(package := theirs.resolve().parents[1]):
+            dots, parts = "", [library, *base.with_suffix("").relative_to(package).parts]
     if not all(part.isidentifier() for part in parts):
         raise InputError(f"Python cannot import {base} from {output.parent}. Write beside it.")
     lines = ["from mmengine.config import read_base", ""]
@@ -79,7 +79,7 @@ def _python_style(base: Path, output: Path, old: dict[str, Any], new: dict[str, 
     if backbone["type"] in (*OURS, ADAPTED):
         backbone["type"] = f"acshift_mm.{backbone['type']}"
     else:
-        backbone["type"] = f"mmdet.{backbone['type']}"
+        backbone["type"] = f"{new.get('default_scope') or 'mmdet'}.{backbone['type']}"
     lines += ["with read_base():", f"    from {dots}{'.'.join(parts)} import *", ""]
     for key, value in new.items():
         lines += _assignments(old.get(key), value, key)

@@ -3,7 +3,6 @@
 import gc
 import hashlib
 import json
-import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 
 from ...errors import InputError
 from ...runs.files import write_json
+from ...runs.names import fold
 from .coco_annotations import check_annotations
 from .coco_images import check_images
 from .findings import Findings, as_id
@@ -18,11 +18,6 @@ from .findings import Findings, as_id
 # Over four times COCO's training file. Parsed, it takes about six times its size in memory.
 MAX_BYTES = 2 * 2**30
 _SECTIONS = ("images", "annotations", "categories")
-
-
-def fold(name: str) -> str:
-    """Class names that differ only in case or spacing are one class."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 @contextmanager

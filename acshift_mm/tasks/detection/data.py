@@ -12,8 +12,8 @@ from ...errors import InputError, some
 from ...runs.configs import dicts_in
 from ...runs.job import Job
 from ...runs.messages import say
-from ...weights.read import record_of
-from .coco_file import CocoFile, fold
+from ...runs.names import fold
+from .coco_file import CocoFile
 from .layouts import find_annotations, find_images
 
 
@@ -138,13 +138,6 @@ def _check_classes(file: CocoFile, classes: list[str], chosen: bool, training_fi
         )
     if unknown:
         say(f"{file.path}: {some(unknown)}: left out, as metainfo.classes does not name them")
-
-
-def classes_of(checkpoint: dict[str, Any]) -> list[str] | None:
-    meta = checkpoint["meta"]
-    classes = record_of(checkpoint).get("classes") or meta.get("CLASSES")
-    classes = classes or (meta.get("dataset_meta") or {}).get("classes")
-    return [classes] if isinstance(classes, str) else list(classes) if classes else None
 
 
 def size_heads(model: Any, count: int) -> None:

@@ -15,11 +15,12 @@ from mmengine.dataset import pseudo_collate
 from mmengine.registry import init_default_scope
 
 from ...errors import InputError
+from ...runs.checkpoints import classes_of
 from ...runs.configs import dicts_in
 from ...runs.files import write_json
 from ...runs.inference import Inference, load_for_inference, pipeline_of
 from ...runs.messages import say
-from .data import classes_of, size_heads
+from .data import size_heads
 from .pictures import color_type_of, draw
 
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from ...errors import InputError, some
-from ...runs.images import IMAGE_SUFFIXES
+from ...runs.images import IMAGE_SUFFIXES, visible_children
 
 _SPLITS = {
     "train": {"train", "training"},
@@ -20,17 +20,13 @@ def _words(text: str) -> set[str]:
     return set(re.findall("[a-z]+", text.lower()))
 
 
-def _children(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
-
-
 def _candidates(root: Path) -> list[Path]:
-    folders = [root, *filter(Path.is_dir, _children(root))]
+    folders = [root, *filter(Path.is_dir, visible_children(root))]
     folders += [inner for folder in folders[1:] for inner in folder.glob("[Aa]nnotations/")]
     return [
         path
         for folder in folders
-        for path in _children(folder)
+        for path in visible_children(folder)
         if path.suffix.lower() == ".json"
         and _words(path.stem) & _FILE_WORDS
         and not _words(path.stem) & _OTHER_TASKS
@@ -69,7 +65,9 @@ def find_annotations(root: Path, role: str, training: bool) -> Path:
 
 def _descend(folder: Path, *names: str) -> Path | None:
     for name in names:
-        found = [p for p in _children(folder) if p.name.lower() == name.lower() and p.is_dir()]
+        found = [
+            p for p in visible_children(folder) if p.name.lower() == name.lower() and p.is_dir()
+        ]
         if not found:
             return None
         folder = found[0]

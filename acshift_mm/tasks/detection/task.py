@@ -6,12 +6,12 @@ from typing import Any
 from mmengine.config import Config
 
 from ...compat import mmcv_ops
-from ...runs.checkpoints import make_record
+from ...runs.checkpoints import classes_of, make_record
 from ...runs.configs import dicts_in
 from ...runs.job import TASK_FLAGS, Job, Outcome
 from ...runs.messages import say
-from ...runs.runner import SafeRunner, use_amp
-from .data import check_data, classes_of, point_at_data
+from ...runs.runner import runner_for
+from .data import check_data, point_at_data
 from .demo import draw_dataset, use_demo_recipe
 from .infer import infer as infer
 from .metric import summarize
@@ -44,25 +44,7 @@ def _warn_of_long_warm_up(cfg: Config, steps: int) -> None:
 def run(cfg: Config, job: Job, loaded: dict[str, Any] | None) -> Outcome:
     classes, data = check_data(cfg, job, classes_of(loaded) if loaded else None)
     cfg.default_scope = "mmdet"
-    if job.amp and job.training:
-        use_amp(cfg)
-    if job.auto_scale_lr:
-        cfg.merge_from_dict({"auto_scale_lr.enable": True})
-    loop = "val" if job.training else "test"
-    unused = ["test_dataloader", "test_cfg", "test_evaluator"]
-    if not job.training:
-        unused = ["train_dataloader", "train_cfg", "optim_wrapper", "param_scheduler"]
-        unused += ["val_dataloader", "val_cfg", "val_evaluator"]
-    if job.training and cfg.get("val_dataloader"):
-        # The config that is saved with the run then tests on the data that it was scored on.
-        cfg.update(test_dataloader=cfg.val_dataloader, test_evaluator=cfg.val_evaluator)
-    else:
-        cfg.update(dict.fromkeys(unused))
-    for node in dicts_in([cfg.get(f"{name}_dataloader") for name in ("train", "val", "test")]):
-        if node.get("num_workers") == 0:
-            node.persistent_workers = False
-
-    runner = SafeRunner.from_cfg(cfg)
+    runner, loop = runner_for(cfg, job), "val" if job.training else "test"
     if job.show_dir:
         color_type = color_type_of(cfg[f"{loop}_dataloader"])
         runner.register_hook(PictureHook(job.show_dir, color_type))

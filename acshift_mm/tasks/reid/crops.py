@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from PIL import Image, ImageOps
+from PIL import Image
 
 from ...errors import InputError, some
+from ...runs.images import read_image
 from ...runs.messages import table
 
 # Train, query and gallery images of the public protocols.
@@ -27,21 +28,13 @@ class Crop(NamedTuple):
     camera: int
 
 
-def read_file(name: str) -> Image.Image:
-    try:
-        with Image.open(name) as image:
-            return ImageOps.exif_transpose(image).convert("RGB")
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(f"{name} cannot be read as an image: {error}") from error
-
-
 @dataclass(frozen=True)
 class Splits:
     source: Path
     train: list[Crop]
     query: list[Crop]
     gallery: list[Crop]
-    read: Callable[[str], Image.Image] = read_file
+    read: Callable[[str], Image.Image] = read_image
 
     def check(self, training: bool) -> None:
         """Decodes each image that the run uses, so that a corrupt one stops it at the start."""

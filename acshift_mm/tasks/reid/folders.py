@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from ...errors import InputError, some
-from ...runs.images import images_in
+from ...runs.images import images_in, visible_children
 from ...runs.messages import say
 from .crops import Crop, Splits
 from .cuhk03 import MAT_NAME, read_mat
@@ -16,8 +16,7 @@ _JUNK = -1
 
 
 def _children(folder: Path) -> dict[str, Path]:
-    listed = sorted(folder.iterdir())
-    return {p.name.lower(): p for p in listed if not p.name.startswith((".", "__MACOSX"))}
+    return {path.name.lower(): path for path in visible_children(folder)}
 
 
 def _search(folder: Path, depth: int) -> list[Path]:

@@ -9,11 +9,11 @@ from mmengine.device import get_device
 
 from ...runs.configs import section
 from ...runs.files import atomic, write_json
-from ...runs.images import list_images
+from ...runs.images import list_images, read_image
 from ...runs.inference import Inference
 from ...runs.messages import say
 from .adapter import load
-from .crops import Crop, read_file
+from .crops import Crop
 from .matches import draw, embed, final_rows, nearest
 from .settings import Data, Evaluation
 
@@ -28,14 +28,14 @@ def infer(cfg: Config, checkpoint: dict[str, Any], request: Inference) -> None:
     groups = (request.images, list_images(request.gallery))
     query, gallery = ([Crop(str(path), 0, 0) for path in paths] for paths in groups)
     for crop in query + gallery:
-        read_file(crop.name)
-    queries = embed(model, query, read_file, data, amp=False)
+        read_image(crop.name)
+    queries = embed(model, query, read_image, data, amp=False)
     with atomic(folder / "embeddings.npz") as partial, partial.open("wb") as file:
         np.savez(file, images=[crop.name for crop in query], embeddings=queries.numpy())
     say(f"{len(query)} embeddings of {queries.shape[1]} numbers are in {folder}/embeddings.npz")
     if not gallery:
         return
-    held = embed(model, gallery, read_file, data, amp=False)
+    held = embed(model, gallery, read_image, data, amp=False)
     rows = final_rows(queries, held, section(Evaluation, cfg, "evaluation"))
     matches = nearest(rows, query, gallery, request.top_k, _same_file)
     results = [
@@ -43,5 +43,5 @@ def infer(cfg: Config, checkpoint: dict[str, Any], request: Inference) -> None:
         for crop, found in matches
     ]
     write_json(folder / "matches.json", results)
-    draw(matches, read_file, folder / "matches.jpg", labelled=False)
+    draw(matches, read_image, folder / "matches.jpg", labelled=False)
     say(f"matches.json and matches.jpg are in {folder}")

@@ -13,7 +13,7 @@ from torchvision import transforms
 
 from ...compat.torchreid_layouts import reid_module
 from ...errors import InputError
-from ...runs.start import RGB
+from ...runs.preprocessing import RGB
 from .crops import Crop, Splits
 from .settings import Data
 

@@ -12,10 +12,14 @@ from ...backbones.arguments import choice, pretrained_entry
 from ...backbones.presets import type_name
 from ...backbones.shift import ShiftResNet
 from ...backbones.skeleton import ResNetSkeleton
-from ...runs.start import RGB
+from ...runs.preprocessing import RGB
 from ...weights.rescale import to_unit_scale
 
-_BACKBONES = {"ResNet": ResNetSkeleton, "ACNetResNet": ACNetResNet, "ShiftResNet": ShiftResNet}
+_BACKBONES = {
+    **dict.fromkeys(("ResNet", "PlainResNet"), ResNetSkeleton),
+    "ACNetResNet": ACNetResNet,
+    "ShiftResNet": ShiftResNet,
+}
 
 
 def _head(kind: str, channels: int) -> tuple[nn.Module, int]:

@@ -30,7 +30,7 @@ from .settings import Data, Evaluation, Loss, Schedule
 
 NORM_EVAL_DEFAULT = False
 HEADLINE = {"reid/rank1": "rank-1", "reid/mAP": "mAP"}
-FLAGS = ("amp", "launcher", "show_dir", "gallery", "top_k")
+FLAGS = ("backbone", "backbone_weights", "amp", "launcher", "show_dir", "gallery", "top_k")
 
 
 def choose_data(cfg: Config, job: Job) -> None:

@@ -13,7 +13,7 @@ import torchvision
 from acshift_mm.backbones.presets import PRESETS
 from acshift_mm.compat.torchreid_layouts import reid_module
 from acshift_mm.errors import InputError
-from acshift_mm.runs.start import CAFFE, RGB
+from acshift_mm.runs.preprocessing import CAFFE, RGB
 from acshift_mm.tasks.reid.model import ReidModel
 from tests.helpers import ROOT, as_if_trained, cli, relative_error
 

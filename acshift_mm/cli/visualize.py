@@ -1,0 +1,20 @@
+"""Draw an ACNet's importance degrees on an image, and the networks' receptive fields."""
+
+import argparse
+from pathlib import Path
+
+from .options import positive
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("checkpoint", help="a path or a URL")
+    add("image", type=Path)
+    add("--out-dir", type=Path, default=Path("outputs"), help="default: outputs")
+    add("--size", type=positive, help="the image's short side (default: 384, or CIFAR's 32)")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from ..workflows.visualize import visualize
+
+    visualize(arguments.checkpoint, arguments.image, arguments.out_dir, arguments.size)

@@ -1,0 +1,56 @@
+"""ACNet's layer with importance degrees that vary over the image."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .adaptive import AdaptiveConv2d
+from .branches import AdaptiveLayer
+
+
+class PositionConv2d(AdaptiveConv2d):
+    """A logit per branch and output position. They are resized for maps of another size."""
+
+    logits: nn.Parameter
+
+    def __init__(
+        self, conv: Any, input_norm: nn.Module | None, branches: Sequence[str], size: Sequence[int]
+    ) -> None:
+        super().__init__(conv, input_norm, branches)
+        self.logits = nn.Parameter(torch.zeros(len(self.branches), *size))
+
+    def degrees(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        size = outputs[self.branches[0]].shape[2:]
+        logits = F.interpolate(self.logits[None], size, mode="bilinear", align_corners=False)[0]
+        return dict(zip(self.branches, len(self.branches) * logits.softmax(0), strict=True))
+
+    forward = AdaptiveLayer.forward
+
+
+class PixelConv2d(AdaptiveConv2d):
+    """Equation 3: no self branch, β = 1, and γ per pixel and channel from the two outputs.
+
+    The gate reads both in the units of the 3×3, so it too learns at one pace at any scale.
+    """
+
+    def __init__(self, conv: Any, input_norm: nn.Module | None = None) -> None:
+        super().__init__(conv, input_norm, ("local", "global"), fixed_degrees=True)
+        width = self.out_channels
+        self.gate_in = nn.Parameter(torch.randn(width, 2 * width) * (2 * width) ** -0.5)
+        self.gate_out = nn.Parameter(torch.randn(width, width) * width**-0.5)
+
+    def degrees(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        unit = (self.gain * self.input_scale).square().mean().sqrt()
+        # The first 1×1 in two halves, so that the global one runs once per image.
+        near, far = (self.gate_in / unit)[:, :, None, None].chunk(2, dim=1)
+        hidden = F.conv2d(outputs["local"], near).add_(F.conv2d(outputs["global"], far)).relu_()
+        gamma = F.conv2d(hidden, self.gate_out[:, :, None, None]).sigmoid_()
+        return {"local": unit.new_ones(()), "global": gamma}
+
+    def forward(self, x: Tensor, *more: Any) -> Tensor:
+        outputs = self.outputs(x)
+        local, gamma = outputs["local"], self.degrees(outputs)["global"]
+        return local.addcmul(gamma, outputs["global"].to(local.dtype))

@@ -1,0 +1,41 @@
+# For mmpretrain.list_models and get_model.
+Collections:
+  - Name: acshift-mm
+Models:
+  - {Name: acnet_fixed_r32_cifar10, Config: acnet_fixed_r32_cifar10.py, In Collection: acshift-mm}
+  - {Name: acnet_generalized_r50_in1k, Config: acnet_generalized_r50_in1k.py, In Collection: acshift-mm}
+  - {Name: acnet_no_global_r32_cifar10, Config: acnet_no_global_r32_cifar10.py, In Collection: acshift-mm}
+  - {Name: acnet_no_local_r32_cifar10, Config: acnet_no_local_r32_cifar10.py, In Collection: acshift-mm}
+  - {Name: acnet_pixel_r50_in1k, Config: acnet_pixel_r50_in1k.py, In Collection: acshift-mm}
+  - {Name: acnet_position_r50_in1k, Config: acnet_position_r50_in1k.py, In Collection: acshift-mm}
+  - {Name: acnet_r32_cifar10, Config: acnet_r32_cifar10.py, In Collection: acshift-mm}
+  - {Name: acnet_r50_in1k, Config: acnet_r50_in1k.py, In Collection: acshift-mm}
+  - {Name: resnet101_cifar100, Config: resnet101_cifar100.py, In Collection: acshift-mm}
+  - {Name: resnet101_in1k, Config: resnet101_in1k.py, In Collection: acshift-mm}
+  - {Name: resnet32_cifar10, Config: resnet32_cifar10.py, In Collection: acshift-mm}
+  - {Name: resnet50_in1k, Config: resnet50_in1k.py, In Collection: acshift-mm}
+  - {Name: resnet60_in1k, Config: resnet60_in1k.py, In Collection: acshift-mm}
+  - {Name: shift4c_flat35_cifar100, Config: shift4c_flat35_cifar100.py, In Collection: acshift-mm}
+  - {Name: shift4c_flat35_in1k, Config: shift4c_flat35_in1k.py, In Collection: acshift-mm}
+  - {Name: shift4c_no_origin_flat35_in1k, Config: shift4c_no_origin_flat35_in1k.py, In Collection: acshift-mm}
+  - {Name: shift4c_no_origin_r101_in1k, Config: shift4c_no_origin_r101_in1k.py, In Collection: acshift-mm}
+  - {Name: shift4c_no_origin_single_r101_cifar100, Config: shift4c_no_origin_single_r101_cifar100.py, In Collection: acshift-mm}
+  - {Name: shift4c_no_origin_single_r101_in1k, Config: shift4c_no_origin_single_r101_in1k.py, In Collection: acshift-mm}
+  - {Name: shift4c_r101_cifar100, Config: shift4c_r101_cifar100.py, In Collection: acshift-mm}
+  - {Name: shift4c_r101_in1k, Config: shift4c_r101_in1k.py, In Collection: acshift-mm}
+  - {Name: shift4c_single_r101_cifar100, Config: shift4c_single_r101_cifar100.py, In Collection: acshift-mm}
+  - {Name: shift4c_single_r101_in1k, Config: shift4c_single_r101_in1k.py, In Collection: acshift-mm}
+  - {Name: shift8c_flat35_cifar100, Config: shift8c_flat35_cifar100.py, In Collection: acshift-mm}
+  - {Name: shift8c_flat35_in1k, Config: shift8c_flat35_in1k.py, In Collection: acshift-mm}
+  - {Name: shift8c_no_origin_flat35_in1k, Config: shift8c_no_origin_flat35_in1k.py, In Collection: acshift-mm}
+  - {Name: shift8c_no_origin_r101_in1k, Config: shift8c_no_origin_r101_in1k.py, In Collection: acshift-mm}
+  - {Name: shift8c_no_origin_single_r101_cifar100, Config: shift8c_no_origin_single_r101_cifar100.py, In Collection: acshift-mm}
+  - {Name: shift8c_no_origin_single_r101_in1k, Config: shift8c_no_origin_single_r101_in1k.py, In Collection: acshift-mm}
+  - {Name: shift8c_r101_cifar100, Config: shift8c_r101_cifar100.py, In Collection: acshift-mm}
+  - {Name: shift8c_r101_in1k, Config: shift8c_r101_in1k.py, In Collection: acshift-mm}
+  - {Name: shift8c_single_r101_cifar100, Config: shift8c_single_r101_cifar100.py, In Collection: acshift-mm}
+  - {Name: shift8c_single_r101_in1k, Config: shift8c_single_r101_in1k.py, In Collection: acshift-mm}
+  - {Name: shift_none_flat35_in1k, Config: shift_none_flat35_in1k.py, In Collection: acshift-mm}
+  - {Name: shift_none_r101_in1k, Config: shift_none_r101_in1k.py, In Collection: acshift-mm}
+  - {Name: shift_none_single_r101_cifar100, Config: shift_none_single_r101_cifar100.py, In Collection: acshift-mm}
+  - {Name: shift_none_single_r101_in1k, Config: shift_none_single_r101_in1k.py, In Collection: acshift-mm}

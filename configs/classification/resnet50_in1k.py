@@ -1,0 +1,8 @@
+# The ACNet paper's ImageNet recipe: SGD 0.1 at batch 256, for 120 epochs.
+_base_ = "mmpretrain::resnet/resnet50_8xb32_in1k.py"
+
+custom_imports = dict(imports=["acshift_mm"])
+
+train_cfg = dict(max_epochs=120)
+param_scheduler = dict(milestones=[30, 60, 90, 105])
+auto_scale_lr = dict(enable=True, base_batch_size=256)

@@ -1,0 +1,4 @@
+# The flattened multi-4C network.
+_base_ = "./shift4c_r101_cifar100.py"
+
+model = dict(backbone=dict(depth=35, flatten=True))

@@ -1,0 +1,4 @@
+# One shift per block, with the neighbourhood "4c-no-origin".
+_base_ = "./shift4c_single_r101_in1k.py"
+
+model = dict(backbone=dict(neighborhood="4c-no-origin"))

@@ -1,0 +1,4 @@
+# Flattened, with the neighbourhood "8c-no-origin".
+_base_ = "./shift4c_flat35_in1k.py"
+
+model = dict(backbone=dict(neighborhood="8c-no-origin"))

@@ -1,0 +1,158 @@
+import shutil
+
+import mmpretrain
+import numpy as np
+import pytest
+import torch
+import torchvision
+from PIL import Image
+
+from acshift_mm import swap_backbone
+from acshift_mm.errors import InputError
+from acshift_mm.runs.configs import load_config
+from acshift_mm.runs.preprocessing import input_of
+from acshift_mm.tasks.classification.dataset import LabelledImages
+from acshift_mm.tasks.classification.sources import find_source, read_source
+from acshift_mm.workflows import visualize
+from tests.helpers import ROOT, as_if_trained, cli, read_json, scores
+
+CLASSES = ["checks", "rings", "stripes"]
+CONFIGS = sorted(path.stem for path in ROOT.glob("configs/classification/*.py"))
+
+
+@pytest.fixture
+def root(patterns, tmp_path):
+    return shutil.copytree(patterns, tmp_path / "data")
+
+
+def items(root, pipeline=()):
+    source = str(find_source(root, "val", False))
+    dataset = LabelledImages(source, "val", pipeline, classes=CLASSES, test_mode=True)
+    return sorted((item["gt_label"], item["img"].tolist()) for item in dataset)
+
+
+def test_untidy_folders_give_the_right_labels(root, patterns):
+    shutil.rmtree(root / "val/checks")
+    (root / "val/rings").rename(root / "val/Rings")
+    (root / "val/stripes/000.png").rename(root / "val/stripes/000.PNG")
+    for stray in ("val/notes.txt", "val/Rings/Thumbs.db", "val/.ipynb_checkpoints/a.png"):
+        (root / stray).parent.mkdir(exist_ok=True)
+        (root / stray).touch()
+    (root / "val/empty").mkdir()
+    assert items(root) == [item for item in items(patterns) if item[0]]
+
+
+@pytest.mark.parametrize("pipeline", [[], [dict(type="LoadImageFromFile")]], ids=["rgb", "bgr"])
+def test_lists_and_archives_equal_folders(root, patterns, pipeline):
+    paths = sorted(root.glob("val/*/*.png"))
+    labels = [CLASSES.index(path.parent.name) for path in paths]
+    images = np.stack([np.array(Image.open(path)) for path in paths])
+    pixels = images[..., ::-1] if pipeline else images
+    expected = sorted(zip(labels, pixels.tolist(), strict=True))
+    assert items(patterns, pipeline) == expected
+    np.savez(root / "val.npz", images=images, labels=2 - np.array(labels), classes=CLASSES[::-1])
+    assert items(root, pipeline) == expected
+    lines = [f"{p.parent.name}\\{p.name}\t{n} " for p, n in zip(paths, labels, strict=True)]
+    (root / "meta").mkdir()
+    (root / "meta/val.txt").write_text("\r\n\r\n".join(lines), encoding="utf-8-sig")
+    assert find_source(root, "val", True).name == "val.txt" and items(root, pipeline) == expected
+
+
+@pytest.mark.parametrize(
+    "text, message", [("rings/000.png one", "line 1"), ("rings/9.png 1", "lacks: rings/9.png")]
+)
+def test_faults_in_a_list(root, text, message):
+    (root / "val.txt").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_source(str(root / "val.txt"), "val")
+
+
+@pytest.mark.parametrize(
+    "name, size, message",
+    [
+        ("val/dots/a.png", None, "the model lacks (dots)"),
+        ("val/a.png", None, "not in a class folder"),
+        ("val/rings/a.png", 5, "a.png cannot be read"),
+    ],
+)
+def test_faults_in_folders(root, tiny_classifier, tmp_path, name, size, message, capsys):
+    (root / name).parent.mkdir(exist_ok=True)
+    (root / name).write_bytes((root / "val/rings/000.png").read_bytes()[:size])
+    assert cli("train", tiny_classifier, "--data-root", root, "--work-dir", tmp_path / "w") == 1
+    assert message in capsys.readouterr().err
+
+
+def test_train_test_and_infer_agree(classifier, tiny_classifier, patterns, tmp_path):
+    assert (
+        cli("test", tiny_classifier, classifier, "--data-root", patterns, "--work-dir", tmp_path)
+        == 0
+    )
+    assert cli("infer", classifier, patterns / "val", "--out-dir", tmp_path) == 0
+    found = read_json(tmp_path / "predictions.json")
+    right = np.mean([f"/{row['classes'][0]['class']}/" in row["image"] for row in found])
+    assert scores(tmp_path) == scores(classifier.parent) == {"accuracy/top1": pytest.approx(right)}
+
+
+def test_a_torchvision_classifier_predicts_the_same_as_acnet(patterns, tmp_path):
+    resnet, image = as_if_trained(torchvision.models.resnet50()), tmp_path / "a.png"
+    Image.open(patterns / "val/rings/000.png").resize((256, 256)).save(image)
+    torch.save(resnet.state_dict(), tmp_path / "tv.pth")
+    flags = ["--config", "acnet_r50_in1k", "--out-dir", tmp_path]
+    assert cli("infer", tmp_path / "tv.pth", image, *flags) == 0
+    x = torchvision.models.ResNet50_Weights.IMAGENET1K_V1.transforms()(Image.open(image))
+    expected = resnet(x[None]).softmax(1)[0].topk(10)
+    found = read_json(tmp_path / "predictions.json")[0]["classes"]
+    assert [row["label"] for row in found] == expected.indices.tolist()
+    assert [row["score"] for row in found] == pytest.approx(expected.values.tolist(), rel=1e-3)
+
+
+def test_a_classifier_starts_a_detector(tiny_config, shapes, tmp_path, capsys):
+    small = ["model.backbone.base_channels=4", "model.head.in_channels=128"]
+    flags = ["--demo", "--work-dir", tmp_path / "c", "--backbone", "shift4c_r50", "--cfg-options"]
+    short = ["train_cfg.max_epochs=1", "train_dataloader.dataset.indices=16"]
+    assert cli("train", "resnet50_in1k", *flags, *small, *short) == 0
+    flags = ["--backbone", "shift4c_r50", "--backbone-weights", tmp_path / "c/epoch_1.pth"]
+    assert cli("train", tiny_config, *flags, "--data-root", shapes, "--work-dir", tmp_path) == 0
+    assert read_json(tmp_path / "metrics.json")["starting_weights"].endswith("c/epoch_1.pth")
+
+
+def test_swaps_keep_a_classifiers_head_and_input_right():
+    cfg = swap_backbone("resnet18_8xb16_cifar10", "acnet_r50", "torchvision://resnet50")
+    assert cfg.model.backbone.cifar_stem and cfg.model.head.in_channels == 2048
+    assert not cfg.data_preprocessor.to_rgb and input_of(cfg)["bgr_to_rgb"]
+    assert input_of(load_config("resnet50_in1k"))["bgr_to_rgb"]
+
+
+def test_the_model_index_lists_every_config():
+    assert set(CONFIGS) <= set(mmpretrain.list_models())
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_shipped_configs_build_with_their_recipe(name):
+    with torch.device("cpu" if name.startswith("resnet") else "meta"):
+        model = mmpretrain.get_model(name)
+        classes = {"in1k": 1000, "cifar10": 10, "cifar100": 100}[name.rpartition("_")[2]]
+        assert model(torch.empty(1, 3, 32, 32)).shape == (1, classes)
+    if name.startswith("shift") and classes == 1000:
+        decay = model._config.optim_wrapper.optimizer.weight_decay
+        assert decay == (1e-4 if model.backbone.multi_shift else 4e-5)
+
+
+def test_visualize(classifier, patterns, tmp_path):
+    assert cli("visualize", classifier, patterns / "val/rings/000.png", "--out-dir", tmp_path) == 0
+    assert {path.stem for path in tmp_path.glob("*.png")} == {
+        "gamma",
+        "degrees",
+        "receptive_fields",
+    }
+
+
+def test_receptive_fields_are_a_diamond_and_squares():
+    rows, columns = (torch.arange(23) - 11).abs()[:, None], (torch.arange(23) - 11).abs()
+    square = torch.maximum(rows, columns)
+    for network, expected in (
+        (visualize.ShiftResNet(50, "4c", num_stages=1), rows + columns <= 9),
+        (visualize.ShiftResNet(50, "8c", num_stages=1), square <= 9),
+        (visualize.ResNetSkeleton(50, num_stages=1), square <= 3),
+    ):
+        assert (visualize.receptive_field(network) > 0).equal(expected)
