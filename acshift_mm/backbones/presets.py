@@ -55,7 +55,9 @@ def block_kind(backbone: Mapping[str, Any]) -> tuple[Any, ...] | None:
     if type_name(backbone) == "ShiftResNet":
         return backbone.get("neighborhood", "4c"), backbone.get("multi_shift", True)
     branches = sorted(backbone.get("branches", ("self", "local", "global")))
-    if (connection := backbone.get("connection")) == "generalized" or "local" not in branches:
+    if (
+        connection := backbone.get("connection", "dataset")
+    ) == "generalized" or "local" not in branches:
         return connection, *branches
     return None
 

@@ -46,7 +46,9 @@ def follow_checkpoint(cfg: Config, record: dict[str, Any], exactly: bool) -> lis
     if (kind := identity(recorded)["type"]) in (*OURS, "ResNet"):
         check_types(recorded, cfg.load_from)
         # A ResNet's checkpoint also fits a config's ACNet.
-        needed = kind in OURS or cfg.resume or block_kind(owner.backbone)
+        needed = (
+            not kind.startswith(("ResNet", "Plain")) or cfg.resume or block_kind(owner.backbone)
+        )
         needed = needed or recorded.get("depth") != owner.backbone.get("depth")
         if needed and identity(recorded) != identity(owner.backbone):
             changes = replace_backbone(cfg, identity(recorded))

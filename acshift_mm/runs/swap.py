@@ -9,16 +9,24 @@ from mmengine.config import Config
 from ..backbones.arguments import pretrained_entry, unsupported
 from ..backbones.presets import block_kind, type_name
 from ..errors import InputError
-from ..registry import ADAPTED
+from ..layers.branches import BRANCHES
+from ..registry import ADAPTED, BACKBONES
 from ..weights.fetch import zoo
 from .configs import backbone_owner, dicts_in
 from .start import set_weights, weights_of
 
-OURS = ("ACNetResNet", "ShiftResNet", "PlainResNet")
-# The arguments that say which network a backbone is, beside its type.
-IDENTITY = (
-    *("depth", "connection", "branches", "fixed_degrees", "position_encoding", "image_size"),
-    *("neighborhood", "multi_shift", "flatten"),
+OURS = BACKBONES
+# The arguments that say which network a backbone is, beside its type, and their defaults.
+IDENTITY = dict(
+    depth=None,
+    connection="dataset",
+    branches=BRANCHES,
+    fixed_degrees=False,
+    position_encoding=True,
+    image_size=224,
+    neighborhood="4c",
+    multi_shift=True,
+    flatten=False,
 )
 _IMPLIED = {
     "ResNet_CIFAR": dict(cifar_stem=True),
@@ -30,8 +38,13 @@ _UNUSED = ("conv_cfg", "dcn", "stage_with_dcn", "plugins", "expansion")
 
 
 def identity(backbone: Mapping[str, Any]) -> dict[str, Any]:
+    """Equal for two ways of writing one network."""
+    given = {key: backbone[key] for key in IDENTITY if key in backbone}
+    if "branches" in given:
+        given["branches"] = tuple(branch for branch in BRANCHES if branch in given["branches"])
+    chosen = {key: value for key, value in given.items() if value != IDENTITY[key]}
     kind = type_name(backbone).replace(ADAPTED, "ACNetResNet")
-    return dict(type=kind, **{k: backbone[k] for k in IDENTITY if k in backbone})
+    return dict(chosen, type=kind, depth=_depth(backbone))
 
 
 def describe(backbone: Mapping[str, Any]) -> str:

@@ -10,6 +10,7 @@ from acshift_mm import swap_backbone
 from acshift_mm.errors import InputError
 from acshift_mm.layers.branches import AdaptiveLayer
 from acshift_mm.runs.configs import load_config
+from acshift_mm.runs.swap import identity
 from tests.helpers import as_if_trained, cli, read_json, relative_error, scores
 
 
@@ -87,6 +88,14 @@ model = dict(
     bbox_head=dict(type=FCOSHead, num_classes=2, in_channels=32),
 )
 """
+
+
+def test_defaults_do_not_make_another_network():
+    spelled_out = dict(type="mmdet.ShiftResNet", depth=101, neighborhood="4c", flatten=False)
+    assert identity(spelled_out) == identity(dict(type="ShiftResNet"))
+    assert identity(spelled_out) != identity(dict(type="ShiftResNet", multi_shift=False))
+
+
 BUILD = """
 import sys
 from mmengine.config import Config
