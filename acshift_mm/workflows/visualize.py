@@ -30,7 +30,7 @@ _PANELS = 12
 
 
 def _backbone(source: str, record: dict[str, Any]) -> nn.Module:
-    settings = dict(record["backbone"], init_cfg=None)
+    settings: dict[str, Any] = dict(record["backbone"], init_cfg=None)
     check_types(settings, source)
     family = AdaptiveBackbone if type_name(settings) == ADAPTED else ACNetResNet
     backbone = family(**{k: v for k, v in settings.items() if k not in ("type", "_scope_")})

@@ -93,7 +93,7 @@ def run(cfg: Config, job: Job, loaded: dict[str, Any] | None) -> Outcome:
     if len(tests) > 1:
         metrics["graph/accuracy_sd"] = statistics.stdev(tests)
         summary += f" ± {statistics.stdev(tests):.4f}, the standard deviation of {len(tests)} seeds"
-    facts = dict(data=dict(counts, root=cfg.data_root), accuracies=tests)
+    facts: dict[str, Any] = dict(data=dict(counts, root=cfg.data_root), accuracies=tests)
     facts["parameters"] = sum(parameter.numel() for parameter in model.parameters())
     if job.training:
         facts.update(seed=first, train_seconds=round(time.perf_counter() - start, 1))
