@@ -58,7 +58,10 @@ def conflicts(versions: Mapping[str, str]) -> Iterator[str]:
                 f'-y {mmcv} && pip install "mmcv-lite==2.1.0"'
             )
     if "mmengine" in versions and at_least("setuptools", "82"):
-        yield 'mmengine needs pkg_resources. Run: pip install "setuptools<81"'
+        yield (
+            'Outside our commands, mmengine needs pkg_resources to read an "mmdet::" base. Run: '
+            'pip install "setuptools<81"'
+        )
     if "torch" in versions and at_least("numpy", "2") and not at_least("torch", "2.3"):
         yield f'torch {versions["torch"]} cannot use NumPy 2. Run: pip install "numpy<2"'
 

@@ -80,6 +80,15 @@ def test_each_conflict_has_its_fix(versions, fix):
     assert fix in problem
 
 
+def test_configs_load_without_pkg_resources():
+    code = (
+        "import sys; sys.modules['pkg_resources'] = None;"
+        "from acshift_mm.runs.configs import load_config;"
+        "print(load_config('mask_rcnn_acnet_r50_fpn.py').model.type)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "MaskRCNN"
+
+
 def test_run_gives_a_script_the_ops_its_arguments_and_its_exit_code(tmp_path):
     script = tmp_path / "theirs.py"
     script.write_text("import sys, mmcv.ops\nprint(sys.argv[1:])\nsys.exit(3)")

@@ -1,0 +1,30 @@
+"""mmengine finds a base such as ``mmdet::…`` with ``pkg_resources``, which setuptools 82 dropped.
+
+Delete this when mmengine uses ``importlib``.
+"""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from .import_hooks import when_imported
+
+
+def _is_installed(package: str) -> bool:
+    return find_spec(package) is not None
+
+
+def _installed_path(package: str) -> str:
+    spec = find_spec(package)
+    if spec is None or spec.origin is None:
+        raise ModuleNotFoundError(f"No module named {package!r}", name=package)
+    return str(Path(spec.origin).parent)
+
+
+def _patch(module: Any) -> None:
+    if not _is_installed("pkg_resources"):
+        module.is_installed, module.get_installed_path = _is_installed, _installed_path
+
+
+def install() -> None:
+    when_imported("mmengine.config.config", _patch)
