@@ -20,7 +20,7 @@ OFFSETS = {
 def literal_shift(x, neighborhood, step=1):
     offsets = OFFSETS[neighborhood]
     channels, height, width = x.shape[1:]
-    group, y = channels // len(offsets), torch.zeros_like(x)
+    group, y = channels // len(offsets), 0 * x  # Has a gradient where nothing is copied.
     for c, i, j in itertools.product(range(channels), range(height), range(width)):
         down, right = offsets[c // group] if c < group * len(offsets) else (0, 0)
         if 0 <= i + step * down < height and 0 <= j + step * right < width:
