@@ -6,6 +6,7 @@ import sys
 import pytest
 import torch
 
+from acshift_mm.compat import mmcv_ops
 from acshift_mm.runs.configs import load_config
 from tests.helpers import ROOT, cli, pycocotools_ap, read_json, scores
 
@@ -86,6 +87,16 @@ def test_nan_stops_the_run_and_keeps_the_checkpoint(train, tmp_path, capsys):
     assert all(tensor.isfinite().all() for tensor in state.values())
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU has float16")
+def test_amp_on_a_cpu_is_refused_with_compiled_ops(train, monkeypatch, capsys):
+    monkeypatch.setattr(mmcv_ops, "in_use", lambda: False)
+    assert train("--amp") == 1
+    assert "which compiled mmcv lacks" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(
+    not (mmcv_ops.in_use() or torch.cuda.is_available()), reason="compiled mmcv has no bfloat16"
+)
 def test_amp_and_a_rate_that_follows_the_batch(train, tmp_path):
     options = ["train_dataloader.batch_size=4", "train_cfg.max_epochs=1"]
     assert train("--amp", "--cfg-options", *options, "param_scheduler.0.gamma=1") == 0

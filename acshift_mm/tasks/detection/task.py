@@ -4,8 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
+from mmengine.device import get_device
 
 from ...compat import mmcv_ops
+from ...errors import InputError
 from ...runs.checkpoints import classes_of, make_record
 from ...runs.configs import dicts_in
 from ...runs.job import TASK_FLAGS, Job, Outcome
@@ -42,6 +44,8 @@ def _warn_of_long_warm_up(cfg: Config, steps: int) -> None:
 
 
 def run(cfg: Config, job: Job, loaded: dict[str, Any] | None) -> Outcome:
+    if job.amp and job.training and get_device() == "cpu" and not mmcv_ops.in_use():
+        raise InputError("On a CPU, --amp is bfloat16, which compiled mmcv lacks. Leave it out.")
     classes, data = check_data(cfg, job, classes_of(loaded) if loaded else None)
     cfg.default_scope = "mmdet"
     runner, loop = runner_for(cfg, job), "val" if job.training else "test"
