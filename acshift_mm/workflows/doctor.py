@@ -46,9 +46,12 @@ def conflicts(versions: Mapping[str, str]) -> Iterator[str]:
 
     for group in RIVALS:
         if len(present := [name for name in group if name in versions]) > 1:
+            # The forks require one another.
+            forked = "onedl-mmdetection" in versions and present[-1].startswith("onedl")
+            kept = present[-1 if forked else 0]
             yield (
                 f"{' and '.join(present)} overwrite one another's files. Run: pip uninstall -y "
-                f'{" ".join(present)} && pip install "{present[0]}=={versions[present[0]]}"'
+                f'{" ".join(present)} && pip install "{kept}=={versions[kept]}"'
             )
     for mmcv in RIVALS[1]:
         fits = at_least(mmcv, "2.0.0rc4") and not at_least(mmcv, "2.2")

@@ -70,6 +70,10 @@ def test_doctor_here(capsys):
     "versions, fix",
     [
         ({"mmcv": "2.1.0", "mmcv-lite": "2.1.0"}, "pip uninstall -y mmcv-lite mmcv"),
+        (
+            {"mmengine": "0.10.7", "onedl-mmengine": "0.10.12", "onedl-mmdetection": "3.5.1"},
+            'install "onedl-mmengine==0.10.12"',
+        ),
         ({"mmcv": "2.2.0", "mmdet": "3.3.0"}, "mmcv-lite==2.1.0"),
         ({"mmengine": "0.10.7", "setuptools": "82.0"}, "setuptools<81"),
         ({"torch": "2.1.2", "numpy": "2.0"}, "numpy<2"),
