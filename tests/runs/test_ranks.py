@@ -1,7 +1,10 @@
+import os
+import socket
 import subprocess
 import sys
 
 import pytest
+import torch
 
 from tests.helpers import ROOT, cli, read_json, scores
 
@@ -40,3 +43,28 @@ def test_the_slurm_script_passes_its_arguments_on(tmp_path):
     words = subprocess.check_output(command, env=env, text=True).splitlines()
     assert "--ntasks=16" in words and "--partition=gpu" in words
     assert words[-6:] == ["my config.py", "--work-dir", "work", "--launcher", "slurm", "--amp"]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="mmengine joins GPU ranks")
+def test_slurm_tasks_find_one_another(tmp_path):
+    (tmp_path / "scontrol").write_text("#!/bin/sh\necho 127.0.0.1\n")
+    (tmp_path / "scontrol").chmod(0o755)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    code = (
+        "import torch; from acshift_mm.runs.ranks import join_ranks; join_ranks('slurm', {});"
+        "x = torch.tensor(10 ** torch.distributed.get_rank()); torch.distributed.all_reduce(x);"
+        "print(int(x)); torch.distributed.destroy_process_group()"
+    )
+    job = dict(os.environ, SLURM_NTASKS="2", SLURM_NODELIST="node1", MASTER_PORT=str(port))
+    job["PATH"] = f"{tmp_path}:{job['PATH']}"
+    job.pop("MASTER_ADDR", None)
+    tasks = [
+        subprocess.Popen(
+            [sys.executable, "-c", code],
+            env=dict(job, SLURM_PROCID=rank, SLURM_LOCALID=rank),
+            stdout=subprocess.PIPE,
+        )
+        for rank in "01"
+    ]
+    assert [task.communicate(timeout=120)[0].split()[-1] for task in tasks] == [b"11", b"11"]
