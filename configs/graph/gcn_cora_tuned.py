@@ -2,4 +2,4 @@
 _base_ = "./gcn_cora.py"
 
 model = dict(hidden=32, dropout=0.7)
-schedule = dict(epochs=150, lr=0.03, consistency=1.0)
+schedule = dict(epochs=400, lr=0.03, consistency=1.0)
