@@ -1,12 +1,17 @@
 import json
 from pathlib import Path
 
+import pytest
 import torch
 from torch import nn
 
 from acshift_mm.cli.main import main
+from acshift_mm.layers import kernels
 
 ROOT = Path(__file__).parents[1]
+
+needs_kernels = pytest.mark.skipif(kernels.describe() != "fused C++", reason=kernels.describe())
+needs_compile = pytest.mark.skipif(torch.__version__ < "2.4", reason="needs PyTorch 2.4")
 
 TINY_DETECTOR = f"""
 _base_ = {str(ROOT / "configs/mask_rcnn_acnet_r50_fpn_quick.py")!r}
@@ -81,3 +86,18 @@ def pycocotools_ap(annotations, detections, kind):
     evaluation.accumulate()
     evaluation.summarize()
     return evaluation.stats
+
+
+@torch.no_grad()
+def awake(model):
+    """Switch on ACNet's new branches, which start at zero."""
+    for name, parameter in model.named_parameters():
+        if any(part in name for part in ("self_weight", "logits", "global_out", "gate_out")):
+            parameter.normal_(std=0.2)
+    return model
+
+
+def run_onnx(path, x):
+    from onnxruntime import InferenceSession
+
+    return [torch.from_numpy(y) for y in InferenceSession(path).run(None, {"images": x.numpy()})]

@@ -1,14 +1,18 @@
 """ResNet's blocks, with mmdet's parameter names."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from mmcv.cnn import build_norm_layer
 from mmcv.cnn.bricks import DropPath
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
+
+from ..layers import kernels
+from ..layers.fused import conv_norm
+from ..layers.shift import Shift
 
 
 @dataclass(frozen=True)
@@ -34,11 +38,6 @@ def conv(
     layer = nn.Conv2d(in_channels, out_channels, size, stride, padding, dilation, bias=False)
     nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
     return layer
-
-
-def average(x: Tensor, stride: int) -> Tensor:
-    """Pool to the size that a strided convolution gives: odd sizes round up."""
-    return x if stride == 1 else F.avg_pool2d(x, stride, ceil_mode=True, count_include_pad=False)
 
 
 class Bottleneck(nn.Module):
@@ -81,21 +80,28 @@ class Bottleneck(nn.Module):
             build_norm_layer(spec.norm_cfg, spec.out_channels)[1],
         ]
 
-    def _residual(self, x: Tensor) -> Tensor:
-        x = F.relu_(self.norm(1)(self.conv1(x)))
-        x = F.relu_(self.norm(2)(self.conv2(x)))
-        return self.norm(3)(self.conv3(x))
-
     def _shortcut(self, x: Tensor) -> Tensor:
         return self.downsample(x)
 
+    def _join(self, branch: Tensor, x: Tensor, shift: Shift | None = None) -> Tensor:
+        """The last convolution and norm of the ``branch``, and the shortcut from ``x``."""
+        last = len(self.norm_names)
+        layers = (getattr(self, f"conv{last}"), self.norm(last), shift)
+        if isinstance(self.drop_path, nn.Identity):
+            return conv_norm(branch, *layers, residual=self._shortcut(x))
+        branch = self.drop_path(conv_norm(branch, *layers, relu=False))
+        return branch.add_(self._shortcut(x)).relu_()
+
     def _forward(self, x: Tensor) -> Tensor:
-        return F.relu_(self.drop_path(self._residual(x)).add_(self._shortcut(x)))
+        a = conv_norm(x, self.conv1, self.norm(1))
+        return self._join(conv_norm(a, self.conv2, self.norm(2)), x)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.with_cp and torch.is_grad_enabled():
             # The re-entrant form clashes with DDP, and skips blocks whose input is frozen.
-            return checkpoint(self._forward, x, use_reentrant=False)
+            # An early stop would come before the kernels' last norm has updated its statistics.
+            with set_checkpoint_early_stop(False) if kernels.cpu_serves(x) else nullcontext():
+                return checkpoint(self._forward, x, use_reentrant=False)
         return self._forward(x)
 
 
@@ -108,5 +114,5 @@ class BasicBlock(Bottleneck):
             conv(spec.width, spec.out_channels, 3),
         )
 
-    def _residual(self, x: Tensor) -> Tensor:
-        return self.norm(2)(self.conv2(F.relu_(self.norm(1)(self.conv1(x)))))
+    def _forward(self, x: Tensor) -> Tensor:
+        return self._join(conv_norm(x, self.conv1, self.norm(1)), x)

@@ -3,13 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..errors import InputError
+from ..layers.fused import conv_norm
+from ..layers.pooling import average
 from ..layers.shift import NEIGHBORHOODS, Shift
 from .arguments import choice
-from .block import BlockSpec, Bottleneck, average, conv
+from .block import BlockSpec, Bottleneck, conv
 from .skeleton import BASIC_DEPTH, ResNetSkeleton
 
 FLAT_DEPTH, FLAT_BLOCKS = 35, (1, 1, 8, 1)
@@ -41,13 +42,12 @@ class ShiftBottleneck(Bottleneck):
     def _shortcut(self, x: Tensor) -> Tensor:
         return self.downsample(average(x, self.shortcut_pool))
 
-    def _residual(self, x: Tensor) -> Tensor:
-        x = average(x, self.pools[0])
-        a = F.relu_(self.norm(1)(self.conv1(self.shift(x) if self.multi_shift else x)))
+    def _forward(self, x: Tensor) -> Tensor:
+        outer = self.shift if self.multi_shift else None
+        a = conv_norm(average(x, self.pools[0]), self.conv1, self.norm(1), outer)
         a = average(a, self.pools[1])
-        b = self.norm(2)(self.conv2(self.shift(a)))
-        b = self.shift(F.relu_(b.add_(a))) if self.multi_shift else F.relu_(b)
-        return self.norm(3)(self.conv3(b))
+        b = conv_norm(a, self.conv2, self.norm(2), self.shift, a if self.multi_shift else None)
+        return self._join(b, x, outer)
 
 
 class ShiftResNet(ResNetSkeleton):

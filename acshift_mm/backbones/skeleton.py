@@ -4,16 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from mmcv.cnn import build_norm_layer
 from mmengine.model import BaseModule, initialize
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..errors import InputError
+from ..layers import kernels
+from ..layers.fused import conv_norm
+from ..layers.pooling import stem_pool
 from ..weights.match import load_backbone
 from .arguments import choice, pretrained_entry, refuse_frozen_random, refuse_others
 from .block import BasicBlock, BlockSpec, Bottleneck, conv
+from .deploy import fold
 
 # 32 is CIFAR's ResNet, of basic blocks. 60 has the parameters of the ACNet paper's ResNet-60.
 BASIC_DEPTH = 32
@@ -167,15 +170,26 @@ class ResNetSkeleton(BaseModule):
         # A Runner loads `load_from` after init_weights, so only now is a random start certain.
         if self._random_start and self.training:
             refuse_frozen_random(self.frozen_stages, self.norm_eval, self.norm_cfg)
-        for name in self._stem_names:
-            x = getattr(self, name)(x)
-        x = F.relu_(x) if self.cifar_stem else F.max_pool2d(F.relu_(x), 3, stride=2, padding=1)
+        # The kernels want channels-last. Callers get the layout that they would get without them.
+        converts = kernels.cpu_takes(x)
+        restores = converts and x.is_contiguous() and next(self.parameters()).is_contiguous()
+        x = self._run_stem(x.to(memory_format=torch.channels_last) if converts else x)
         maps = []
         for stage, name in enumerate(self.res_layers):
             x = getattr(self, name)(x)
             if stage in self.out_indices:
-                maps.append(x)
+                maps.append(x.contiguous() if restores else x)
         return tuple(maps)
+
+    def _run_stem(self, x: Tensor) -> Tensor:
+        if self.deep_stem:
+            return stem_pool(self.stem(x).relu_())
+        x = conv_norm(x, self.conv1, getattr(self, self._stem_names[1]))
+        return x if self.cifar_stem else stem_pool(x)
+
+    def switch_to_deploy(self) -> None:
+        """Fold batch norms and ACNet's degrees into the convolutions, for inference only."""
+        fold(self.eval())
 
 
 class PlainResNet(ResNetSkeleton):

@@ -6,12 +6,36 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
+from . import kernels
 from .branches import BRANCHES, AdaptiveLayer
 
 
 def is_plain(conv: nn.Module) -> bool:
     return type(conv).forward is nn.Conv2d.forward
+
+
+def _fold(weight: Tensor, degree: Tensor, centre: Tensor) -> Tensor:
+    """A 1×1 convolution is the centre tap of a 3×3 one."""
+    kernel = degree * weight
+    kernel[:, :, 1, 1] += centre
+    return kernel
+
+
+class _Fold(torch.autograd.Function):
+    """``_fold``, with half of autograd's passes over the weights."""
+
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, degree: Tensor, centre: Tensor) -> Tensor:
+        ctx.save_for_backward(weight, degree)
+        return _fold(weight, degree, centre)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        weight, degree = ctx.saved_tensors
+        flat = (tensor.permute(0, 2, 3, 1).reshape(-1) for tensor in (grad, weight))
+        return grad * degree, torch.dot(*flat), grad[:, :, 1, 1]
 
 
 class AdaptiveConv2d(AdaptiveLayer):
@@ -96,7 +120,10 @@ class AdaptiveConv2d(AdaptiveLayer):
         return conv._conv_forward(x, self.weight, self.bias) if is_plain(conv) else conv(x)
 
     def _global(self, x: Tensor) -> Tensor:
-        hidden = F.relu(self.global_in(x.mean((2, 3)) / self.input_scale))
+        # The gradient of a sum is a view, where that of a mean would fill a whole map.
+        total = x.sum((2, 3), dtype=torch.promote_types(x.dtype, torch.float32))
+        mean = (total / (x.shape[2] * x.shape[3])).to(x.dtype)
+        hidden = F.relu(self.global_in(mean / self.input_scale))
         return (self.global_out(hidden) * (self.gain * self.input_scale))[:, :, None, None]
 
     def outputs(self, x: Tensor, *more: Any) -> dict[str, Tensor]:
@@ -107,16 +134,34 @@ class AdaptiveConv2d(AdaptiveLayer):
             return dict.fromkeys(self.branches, self.input_scale.new_ones(()))
         return dict(zip(self.branches, len(self.branches) * self.logits.softmax(0), strict=True))
 
+    def folded(self, degrees: dict[str, Tensor]) -> tuple[Tensor, Tensor | None]:
+        """The 3×3 kernel and the bias that give the self and the local branch at once."""
+        bias = None if self.bias is None else degrees["local"] * self.bias
+        if "self" not in self.branches:
+            return degrees["local"] * self.weight, bias
+        centre = (degrees["self"] * self.gain)[:, None] * self.self_weight
+        fold = _Fold.apply if kernels.is_eager(centre) else _fold
+        return fold(self.weight, degrees["local"], centre), bias
+
+    def _self_and_local(self, x: Tensor, degrees: dict[str, Tensor]) -> Tensor:
+        return self.conv._conv_forward(x, *self.folded(degrees))
+
+    @property
+    def folds(self) -> bool:
+        return "local" in self.branches and is_plain(self.conv)
+
     def forward(self, x: Tensor, *more: Any) -> Tensor:
-        if "local" not in self.branches or not is_plain(self.conv):
+        if not self.folds:
             return super().forward(x)
         degrees = self.degrees({})
-        kernel = degrees["local"] * self.weight
-        if "self" in self.branches:
-            # A 1×1 convolution is the centre tap of a 3×3 one, so self and local run as one.
-            kernel[:, :, 1, 1] += (degrees["self"] * self.gain)[:, None] * self.self_weight
-        bias = None if self.bias is None else degrees["local"] * self.bias
-        y = self.conv._conv_forward(x, kernel, bias)
+        if x.requires_grad and kernels.is_eager(x):
+            # The backward pass folds the kernel anew, and stops short of the convolution. Holding
+            # the kernels would take as much memory as half of ResNet-50's weights.
+            y = checkpoint(
+                self._self_and_local, x, degrees, use_reentrant=False, preserve_rng_state=False
+            )
+        else:
+            y = self._self_and_local(x, degrees)
         if "global" in self.branches:
             y = y.add_((degrees["global"] * self._global(x)).to(y.dtype))
         return y

@@ -29,7 +29,7 @@ class AdaptiveLayer(nn.Module):
         outputs = self.outputs(x, *more)
         degrees, (first, *rest) = self.degrees(outputs), self.branches
         dtype = outputs[first].dtype
-        y = degrees[first].to(dtype) * outputs[first]
+        y = outputs[first] * degrees[first].to(dtype)  # In this order, y keeps the layout of x.
         for branch in rest:
             y = y.addcmul_(degrees[branch].to(dtype), outputs[branch].to(dtype))
         return y

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from . import kernels
 from .branches import BRANCHES, AdaptiveLayer
 
 GRID = 4
@@ -56,6 +57,22 @@ def _encoding(channels: int, side: int, random: bool) -> Tensor:
     return 1 / side**2 + random * torch.randn(channels, 1, side, side) / side
 
 
+def _cells(size: int, like: Tensor) -> Tensor:
+    """Adaptive average pooling along one axis, as a GRID × size matrix."""
+    cell, at = (
+        torch.arange(GRID, device=like.device)[:, None],
+        torch.arange(size, device=like.device),
+    )
+    inside = ((at + 1) * GRID > cell * size) & (at * GRID < (cell + 1) * size)
+    return (inside / inside.sum(1, keepdim=True)).to(like.dtype)
+
+
+def _pool_to_grid(x: Tensor) -> Tensor:
+    if kernels.is_eager(x):
+        return F.adaptive_avg_pool2d(x, GRID)
+    return _cells(x.shape[2], x) @ x @ _cells(x.shape[3], x).T  # ONNX has no adaptive pooling.
+
+
 class GeneralizedConv2d(GeneralizedLayer):
     """ζ is drawn per channel and kernel offset, and ξ per channel and cell of a 4×4 pooled grid.
 
@@ -86,7 +103,7 @@ class GeneralizedConv2d(GeneralizedLayer):
         if branch == "local":
             step = self.dilation
             return F.conv2d(x, self.zeta, None, self.stride, step, step, groups=x.shape[1])
-        return (F.adaptive_avg_pool2d(x, GRID) * self.xi[:, 0]).sum((2, 3), keepdim=True)
+        return (_pool_to_grid(x) * self.xi[:, 0]).sum((2, 3), keepdim=True)
 
     def outputs(self, x: Tensor, *more: Any) -> dict[str, Tensor]:
         return {

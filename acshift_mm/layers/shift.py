@@ -1,9 +1,13 @@
 """The shift of 4-connected shift networks (Brown, Mettes, Worring, 2019, arXiv:1910.09931)."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
+
+from . import kernels
 
 Offsets = tuple[tuple[int, int], ...]
 
@@ -27,15 +31,17 @@ def _spans(offset: int, size: int) -> tuple[slice, slice, slice]:
     return (tail, head, slice(0, step)) if offset > 0 else (head, tail, slice(size - step, size))
 
 
-def _move(x: Tensor, offsets: Offsets, distance: int) -> Tensor:
+def _pairs(offsets: Sequence[int]) -> list[tuple[int, int]]:
+    return [(offsets[index], offsets[index + 1]) for index in range(0, len(offsets), 2)]
+
+
+def _copy(x: Tensor, offsets: Sequence[int], group: int) -> Tensor:
     """One strided copy per group, so that every element is written once."""
-    y = torch.empty_like(x)
-    group = x.shape[1] // len(offsets)
-    moving = [offset for offset in offsets if offset != (0, 0)]
+    y, moving = torch.empty_like(x), _pairs(offsets)
     for index, (rows, columns) in enumerate(moving):
         channels = slice(index * group, (index + 1) * group)
-        to_rows, from_rows, empty_rows = _spans(rows * distance, x.shape[2])
-        to_columns, from_columns, empty_columns = _spans(columns * distance, x.shape[3])
+        to_rows, from_rows, empty_rows = _spans(rows, x.shape[2])
+        to_columns, from_columns, empty_columns = _spans(columns, x.shape[3])
         y[:, channels, to_rows, to_columns] = x[:, channels, from_rows, from_columns]
         if rows:
             y[:, channels, empty_rows] = 0
@@ -45,17 +51,33 @@ def _move(x: Tensor, offsets: Offsets, distance: int) -> Tensor:
     return y
 
 
+def _crop(offset: int) -> slice:
+    return slice(None, -offset) if offset > 0 else slice(-offset, None)
+
+
+def concatenate(x: Tensor, offsets: Sequence[int], group: int) -> Tensor:
+    """Pad, crop and join: standard operators that name no size, for compilers and ONNX."""
+    moving, parts = _pairs(offsets), []
+    for index, (rows, columns) in enumerate(moving):
+        margins = [max(side, 0) for side in (columns, -columns, rows, -rows)]
+        padded = F.pad(x[:, index * group : (index + 1) * group], margins)
+        parts.append(padded[:, :, _crop(rows), _crop(columns)])
+    return torch.cat([*parts, x[:, len(moving) * group :]], dim=1)
+
+
 class _Shift(torch.autograd.Function):
     """The gradient of a shift is the opposite shift, so nothing is saved for it."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, offsets: Offsets, distance: int) -> Tensor:
-        ctx.offsets, ctx.distance = offsets, distance
-        return _move(x, offsets, distance)
+    def forward(
+        ctx: Any, x: Tensor, offsets: Sequence[int], group: int, move: Callable[..., Tensor]
+    ) -> Tensor:
+        ctx.back = ([-offset for offset in offsets], group, move)
+        return move(x, offsets, group)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return _Shift.apply(grad, ctx.offsets, -ctx.distance), None, None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
+        return _Shift.apply(grad, *ctx.back), None, None, None
 
 
 class Shift(nn.Module):
@@ -67,10 +89,27 @@ class Shift(nn.Module):
     def __init__(self, neighborhood: str = "4c", dilation: int = 1) -> None:
         super().__init__()
         self.neighborhood, self.dilation = neighborhood, dilation
-        self.offsets = NEIGHBORHOODS[neighborhood]
+        self.groups = len(NEIGHBORHOODS[neighborhood])
+        # Rows and columns in turn, of the groups that move.
+        self.offsets = [
+            dilation * n for pair in NEIGHBORHOODS[neighborhood] if any(pair) for n in pair
+        ]
+
+    def plan(self, x: Tensor) -> tuple[list[int], int]:
+        """The offsets, and the channels in a group."""
+        return self.offsets, x.shape[1] // self.groups
 
     def forward(self, x: Tensor) -> Tensor:
-        return x if self.neighborhood == "none" else _Shift.apply(x, self.offsets, self.dilation)
+        if not self.offsets:
+            return x
+        plan = self.plan(x)
+        if not kernels.is_eager(x):
+            return concatenate(x, *plan)
+        if kernels.chosen() == "triton" and x.is_cuda:
+            from .kernels.triton_shift import shift
+
+            return _Shift.apply(x, *plan, shift)
+        return _Shift.apply(x, *plan, _copy)
 
     def extra_repr(self) -> str:
         return f"{self.neighborhood!r}, dilation={self.dilation}"

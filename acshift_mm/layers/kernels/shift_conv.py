@@ -1,0 +1,121 @@
+"""``conv2d(shift(x), weight)`` for a 1×1 ``weight`` as an operator, in float32.
+
+A shift is its ``offsets``, rows and columns in turn, and the channels in each ``group`` that moves.
+"""
+
+import ctypes
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..shift import concatenate
+from .library import LAST, LIBRARY, call, define, dense, ops
+
+_MAX_OFFSETS = 16
+
+
+def _shape(x: Tensor, weight: Any, offsets: list[int], group: int) -> tuple[int, ...]:
+    """``weight`` is the weight's shape."""
+    (n, _, h, w), (outputs, inputs, *kernel), moving = x.shape, weight, len(offsets) // 2
+    if kernel != [1, 1] or len(offsets) > _MAX_OFFSETS or not 0 <= moving * group <= inputs > 0:
+        raise ValueError(f"Groups of {group} cannot move by {offsets} under a weight of {weight}")
+    padding = (0,) * (_MAX_OFFSETS + 2 - len(offsets))
+    return n * h * w, h, w, inputs, outputs, group, moving, *offsets, *padding
+
+
+def _map(x: Tensor, channels: int) -> Tensor:
+    size = (x.shape[0], channels, *x.shape[2:])
+    return torch.empty(size, dtype=torch.float32, device=x.device, memory_format=LAST)
+
+
+def _with(x: Tensor, channels: int) -> Tensor:
+    return dense(x, (x.shape[0], channels, *x.shape[2:]))
+
+
+def _infer(x: Tensor, weight: Tensor, offsets: list[int], group: int, *ending: Any) -> Tensor:
+    """Also ``* scale + offset + residual`` and a ReLU, in the same pass. It has no gradient."""
+    (scale, offset, residual, relu), (outputs, inputs) = ending, weight.shape[:2]
+    shape, y = _shape(x, weight.shape, offsets, group), _map(x, outputs)
+    terms = (dense(scale, (outputs,)), dense(offset, (outputs,)), dense(residual, y.shape))
+    factors = (_with(x, inputs), dense(weight, weight.shape))
+    call("shift_conv", shape, *factors, *terms, ctypes.c_bool(relu), y)
+    return y
+
+
+def _grad_input(grad: Tensor, weight: Tensor, *shift: Any) -> Tensor:
+    grad_x, factors = (
+        _map(grad, weight.shape[1]),
+        (_with(grad, len(weight)), dense(weight, weight.shape)),
+    )
+    call("shift_conv_grad_input", _shape(grad, weight.shape, *shift), *factors, grad_x)
+    return grad_x
+
+
+def _grad_weight(grad: Tensor, x: Tensor, *shift: Any) -> Tensor:
+    size = (grad.shape[1], x.shape[1], 1, 1)
+    shape = _shape(x, size, *shift)
+    if not (pixels := shape[0]):
+        return x.new_zeros(size)
+    # Threads split the pixels where there are many, and the weights otherwise.
+    threads = torch.get_num_threads()
+    runs = max(
+        n for n in range(1, threads + 1) if n == 1 or (threads % n == 0 and pixels >= n * 2048)
+    )
+    sums = torch.empty(runs, *size, dtype=torch.float32)
+    factors = (dense(grad, (x.shape[0], size[0], *x.shape[2:])), dense(x, x.shape))
+    call("shift_conv_grad_weight", shape, *factors, runs, sums)
+    return sums.sum(0) if runs > 1 else sums[0]
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, weight, ctx.offsets, ctx.group = inputs
+    ctx.save_for_backward(x if weight.requires_grad else None, weight)
+
+
+def _autograd(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+    (x, weight), shift, grad_x, grad_weight = (
+        ctx.saved_tensors,
+        (ctx.offsets, ctx.group),
+        None,
+        None,
+    )
+    twice = torch.is_grad_enabled()  # Standard operators then give the gradients' gradients.
+    if ctx.needs_input_grad[0] and twice:
+        back = [-offset for offset in ctx.offsets]
+        grad_x = concatenate(F.conv_transpose2d(grad, weight), back, ctx.group)
+    elif ctx.needs_input_grad[0]:
+        grad_x = ops.shift_conv_grad_input(grad, weight, *shift)
+    if ctx.needs_input_grad[1] and twice:
+        grad_weight = torch.einsum("nohw,nihw->oi", grad, concatenate(x, *shift))[:, :, None, None]
+    elif ctx.needs_input_grad[1]:
+        grad_weight = ops.shift_conv_grad_weight(grad, x, *shift)
+    return grad_x, grad_weight, None, None
+
+
+_SHIFT = "int[] offsets, SymInt group"
+define(
+    f"shift_conv(Tensor x, Tensor weight, {_SHIFT}) -> Tensor",
+    lambda *arguments: _infer(*arguments, None, None, None, False),  # type: ignore[call-arg]
+    lambda x, weight, *_: _map(x, weight.shape[0]),
+)
+define(
+    f"shift_conv_infer(Tensor x, Tensor weight, {_SHIFT}, Tensor? scale, Tensor? offset, "
+    "Tensor? residual, bool relu) -> Tensor",
+    _infer,
+    lambda x, weight, *_: _map(x, weight.shape[0]),
+)
+define(
+    f"shift_conv_grad_input(Tensor grad, Tensor weight, {_SHIFT}) -> Tensor",
+    _grad_input,
+    lambda grad, weight, *_: _map(grad, weight.shape[1]),
+)
+define(
+    f"shift_conv_grad_weight(Tensor grad, Tensor x, {_SHIFT}) -> Tensor",
+    _grad_weight,
+    lambda grad, x, *_: x.new_empty(grad.shape[1], x.shape[1], 1, 1),
+)
+torch.library.register_autograd(
+    "acshift_mm::shift_conv", _autograd, setup_context=_save, lib=LIBRARY
+)

@@ -1,0 +1,154 @@
+import copy
+from unittest.mock import patch
+
+import pytest
+import torch
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+from acshift_mm import ACNetResNet, ShiftResNet
+from acshift_mm.backbones import block, shift
+from acshift_mm.backbones.skeleton import PlainResNet
+from acshift_mm.layers import kernels
+from acshift_mm.layers.branches import AdaptiveLayer
+from acshift_mm.layers.fused import conv_norm
+from tests.helpers import as_if_trained, awake, needs_compile, needs_kernels, relative_error
+
+SMALL = dict(depth=50, base_channels=6, num_stages=2)
+NETWORKS = {
+    "acnet": lambda **k: ACNetResNet(**SMALL, **k),
+    "no global": lambda **k: ACNetResNet(branches=("self", "local"), **SMALL, **k),
+    "no local": lambda **k: ACNetResNet(branches=("self", "global"), **SMALL, **k),
+    "pixel": lambda **k: ACNetResNet(connection="pixel", **SMALL, **k),
+    "position": lambda **k: ACNetResNet(connection="position", **SMALL, **k),
+    "generalized": lambda **k: ACNetResNet(connection="generalized", **SMALL, **k),
+    "multi": lambda **k: ShiftResNet(**SMALL, **k),
+    "single": lambda **k: ShiftResNet(neighborhood="8c", multi_shift=False, **SMALL, **k),
+}
+OPTIONS = [
+    {},
+    dict(style="caffe", avg_down=False),
+    dict(deep_stem=True, avg_down=True),
+    dict(strides=(2, 1), dilations=(1, 2)),
+    dict(norm_cfg=dict(type="GN", num_groups=2)),
+    dict(norm_eval=True, frozen_stages=1),
+    dict(with_cp=True),
+    dict(drop_path_rate=0.5),
+]
+
+
+def build(name, **options):
+    torch.manual_seed(0)
+    return as_if_trained(awake(NETWORKS[name](**options)))
+
+
+def step(model, x):
+    torch.manual_seed(1)
+    maps = model(x)
+    sum(m.square().mean() for m in maps).backward()
+    grads = torch.cat([p.grad.flatten() for p in model.parameters() if p.requires_grad])
+    return *maps, grads, torch.cat([buffer.flatten() for buffer in model.buffers()] + [grads[:1]])
+
+
+def step_and_gates(model, x):
+    gates = []
+
+    def watched(*arguments, **more):
+        y = conv_norm(*arguments, **more)
+        gates.append(y.flatten() > 0)
+        return y
+
+    with patch.object(block, "conv_norm", watched), patch.object(shift, "conv_norm", watched):
+        return step(model, x), torch.cat(gates)
+
+
+@needs_kernels
+@settings(max_examples=30)
+@given(
+    st.sampled_from(list(NETWORKS)),
+    st.sampled_from(OPTIONS),
+    st.tuples(st.integers(17, 40), st.integers(17, 40)),
+    st.sampled_from([torch.contiguous_format, torch.channels_last]),
+)
+def test_the_kernels_change_no_map_gradient_statistic_or_layout(name, options, size, layout):
+    model = build(name, **options).train()
+    twin, x = copy.deepcopy(model), torch.randn(4, 3, *size).contiguous(memory_format=layout)
+    actual, gates = step_and_gates(model, x)
+    with kernels.plain():
+        expected, plain_gates = step_and_gates(twin, x)
+    assert relative_error(actual[:2], expected[:2]) < 1e-4
+    # Where rounding puts one value on the other side of a ReLU's kink, the gradients do differ.
+    assume(gates.equal(plain_gates))
+    assert relative_error(actual[2:], expected[2:]) < 1e-3
+    assert all(m.is_contiguous(memory_format=layout) for m in actual[:2])
+
+
+@needs_kernels
+@pytest.mark.parametrize("name", ["layer1.1", "layer1.1.bn3", "layer2.0.bn1", "layer1.1.shift"])
+def test_hooks_see_what_they_see_on_the_plain_path(name):
+    model, x, seen = build("multi"), torch.randn(2, 3, 32, 32), []
+    model.get_submodule(name).register_forward_hook(lambda _, i, y: seen.append(y.clone()))
+    model(x)
+    count = len(seen)
+    with kernels.plain():
+        model(x)
+    assert count and relative_error(seen[:count], seen[count:]) < 1e-5
+
+
+@needs_kernels
+def test_a_shift_network_holds_no_more_for_its_backward_pass_than_resnet():
+    def held(model):
+        storages = {}
+
+        def note(tensor):
+            storages[tensor.data_ptr()] = tensor.numel() * tensor.element_size()
+            return tensor.detach()
+
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+            maps = model(torch.randn(2, 3, 64, 64))
+        weights = {tensor.data_ptr() for tensor in model.state_dict().values()}
+        return maps and sum(size for at, size in storages.items() if at not in weights)
+
+    ours = held(ShiftResNet(101, base_channels=8))
+    places_of_maxima = 2 * 8 * 16 * 16 * 4  # Ours holds these out of the hook's sight.
+    with kernels.plain():
+        assert ours + places_of_maxima <= held(PlainResNet(101, base_channels=8))
+
+
+@pytest.mark.parametrize("name", ["acnet", "multi"])
+def test_tracers_and_transforms_get_standard_operators(name):
+    model, x = build(name).requires_grad_(False), torch.randn(2, 3, 32, 32)
+    traced = torch.jit.trace(model, x, check_trace=False)
+    assert "acshift_mm::" not in str(traced.inlined_graph)
+    assert relative_error(traced(x), model(x)) < 1e-5
+    mapped = torch.func.vmap(lambda image: model(image[None])[-1][0])(x)
+    assert relative_error([mapped], model(x)[-1:]) < 1e-5
+
+
+@pytest.mark.parametrize("options", OPTIONS[:5])
+@pytest.mark.parametrize("name", NETWORKS)
+@torch.no_grad()
+def test_switch_to_deploy_keeps_the_maps(name, options):
+    model, x = build(name, **options), torch.randn(2, 3, 37, 50)
+    expected = model(x)
+    for _ in range(2):
+        model.switch_to_deploy()
+        assert relative_error(model(x), expected) < 1e-4
+    if name in ("acnet", "no global", "multi", "single"):
+        assert not any(isinstance(m, nn.BatchNorm2d | AdaptiveLayer) for m in model.modules())
+
+
+@needs_compile
+@pytest.mark.parametrize("name", ["acnet", "pixel", "position", "generalized", "multi"])
+def test_one_graph_serves_changing_image_sizes(name):
+    model, graphs = build(name).train(), []
+    del model.layer1[1:], model.layer2[2:]
+    twin = copy.deepcopy(model)
+    torch.compiler.reset()
+    backend = lambda graph, inputs: graphs.append(graph) or graph  # noqa: E731
+    model.forward = torch.compile(model.forward, fullgraph=True, backend=backend)
+    for size in [(64, 48), (80, 96), (65, 47), (99, 70), (72, 121), (50, 50)]:
+        x = torch.randn(2, 3, *size)
+        assert relative_error(step(model, x), step(twin, x)) < 2e-3
+    assert len(graphs) == 2  # PyTorch takes the first size as fixed.
