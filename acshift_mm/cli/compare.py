@@ -2,7 +2,14 @@
 
 import argparse
 
-from .options import add_config, add_data_options, add_weights, job_from, positive
+from .options import (
+    add_config,
+    add_data_options,
+    add_speed_options,
+    add_weights,
+    job_from,
+    positive,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -10,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--backbones", nargs="+", required=True, metavar="PRESET", help="the baseline comes first")
     add("--seeds", type=positive, default=3, metavar="N", help="runs per backbone (default: 3)")
-    add("--amp", action="store_true", help="use mixed precision")
+    add_speed_options(parser)
     add_weights(parser)
     add_data_options(parser)
 

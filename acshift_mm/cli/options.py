@@ -70,12 +70,17 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
     add("--ignore-exif", action="store_true", help="images were labelled without their EXIF turn")
 
 
+def add_speed_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--amp", action="store_true", help="use mixed precision")
+    parser.add_argument("--compile", action="store_true", help="torch.compile the backbone")
+
+
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     add_data_options(parser)
     add_backbone(parser)
     add_weights(parser)
+    add_speed_options(parser)
     add = parser.add_argument
-    add("--amp", action="store_true", help="use mixed precision")
     add("--show-dir", type=Path, metavar="DIR", help="save pictures of the predictions here")
     add("--launcher", choices=("none", "pytorch", "slurm", "mpi"), default="none")
     add("--local_rank", "--local-rank", type=int, help=argparse.SUPPRESS)

@@ -18,6 +18,7 @@ _EXTRAS = {
     "mmpretrain": "openmmlab",
     **dict.fromkeys(("torchreid", "gdown", "tensorboard", "h5py"), "reid"),
     "torch_geometric": "graph",
+    **dict.fromkeys(("onnx", "onnxruntime", "onnxscript"), "onnx"),
 }
 
 

@@ -7,7 +7,7 @@ from typing import Any
 # The flags that not every task has a use for.
 TASK_FLAGS = (
     *("train_ann", "val_ann", "train_images", "val_images", "ignore_exif"),
-    *("backbone", "backbone_weights", "amp", "auto_scale_lr", "launcher", "show_dir"),
+    *("backbone", "backbone_weights", "amp", "compile", "auto_scale_lr", "launcher", "show_dir"),
 )
 
 
@@ -29,6 +29,7 @@ class Job:
     demo: bool = False
     resume: str | None = None
     amp: bool = False
+    compile: bool = False
     auto_scale_lr: bool = False
     seed: int | None = None
     launcher: str = "none"

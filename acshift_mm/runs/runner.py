@@ -24,6 +24,7 @@ from .files import atomic
 from .health import BranchShares, all_finite, diverged
 from .job import Job
 from .ranks import join_ranks
+from .speed import compile_backbone
 
 # These run to hundreds of lines. They go to the log file only.
 _LONG_MESSAGES = ("Config:", "\n-----", "Hooks will be", "paramwise_options", "Distributed train")
@@ -219,4 +220,7 @@ def runner_for(cfg: Config, job: Job) -> SafeRunner:
     for node in dicts_in([cfg.get(f"{name}_dataloader") for name in ("train", "val", "test")]):
         if node.get("num_workers") == 0:
             node.persistent_workers = False
-    return SafeRunner.from_cfg(cfg)
+    runner = SafeRunner.from_cfg(cfg)
+    if job.compile:
+        compile_backbone(runner.backbone)
+    return runner

@@ -5,9 +5,12 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.utils import get_object_from_string
 
+from ..backbones.families import build_backbone
 from ..backbones.presets import block_kind
 from ..errors import InputError
-from .configs import backbone_owner, dicts_in
+from ..weights.match import load_backbone
+from .configs import backbone_owner, dicts_in, load_config
+from .inference import pipeline_of
 from .preprocessing import set_input
 from .swap import OURS, describe, identity, replace_backbone
 
@@ -57,3 +60,31 @@ def follow_checkpoint(cfg: Config, record: dict[str, Any], exactly: bool) -> lis
             owner.backbone = recorded
     followed = set_input(cfg, record.get("preprocessing", {}))
     return changes + [f"{change}, as in {cfg.load_from}" for change in followed]
+
+
+def config_of(record: dict[str, Any], source: str, named: str | None) -> Config:
+    """The config that a checkpoint holds, or else the one that the user has named for it."""
+    if named:
+        cfg = load_config(named)
+        cfg.update(load_from=source, resume=False)
+        follow_checkpoint(cfg, record, exactly=True)
+        return cfg
+    if "config" not in record:
+        raise InputError(
+            f"{source} was not saved by acshift-mm, so it does not say which model it is. Name its "
+            "config with --config."
+        )
+    cfg = Config(record["config"])
+    check_types(cfg.model, source)
+    if cfg.get("test_dataloader") or cfg.get("val_dataloader"):
+        check_types(pipeline_of(cfg), source)
+    return cfg
+
+
+def stored_backbone(settings: dict[str, Any], source: str) -> Any:
+    """The backbone of ``settings`` with the checkpoint's weights, in evaluation mode."""
+    check_types(settings, source)
+    backbone = build_backbone(dict(settings, init_cfg=None))
+    load_backbone(backbone, source)
+    backbone.eval()
+    return backbone

@@ -32,6 +32,9 @@ class Task(Protocol):
     def infer(self, cfg: Config, checkpoint: dict[str, Any], request: Inference) -> None:
         """Write the model's results for ``request.images``."""
 
+    def whole_model(self, cfg: Config, checkpoint: dict[str, Any], source: str) -> Any:
+        """A module from normalised images to one tensor, or None where the model is not that."""
+
 
 def task_name(cfg: Config) -> str:
     scope = cfg.get("default_scope")

@@ -31,6 +31,8 @@ except ImportError as error:
     raise SystemExit(missing_libraries.remedy(error) or str(error))
 print("the bridge, on torchvision's kernels" if mmcv_ops.in_use() else "compiled mmcv")
 print(torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU")
+from acshift_mm.layers import kernels
+print(kernels.describe())
 """
 
 
@@ -87,7 +89,7 @@ def examine() -> tuple[dict[str, str], list[str]]:
     problems = list(conflicts(versions))
     probe = subprocess.run([sys.executable, "-c", _PROBE], capture_output=True, text=True)
     if probe.returncode == 0:
-        facts["ops"], facts["device"] = probe.stdout.splitlines()[-2:]
+        facts["ops"], facts["device"], facts["CPU kernels"] = probe.stdout.splitlines()[-3:]
     elif not problems:
         problems.append(_explain(probe.stderr.strip().rpartition("\n")[2] or "An import crashed."))
     return facts, problems

@@ -14,6 +14,7 @@ from ..runs.job import TASK_FLAGS, Job, Outcome
 from ..runs.messages import is_first_rank, say
 from ..runs.metrics import write_metrics
 from ..runs.ranks import check_launcher
+from ..runs.speed import keep_freed_memory
 from ..runs.start import check_start, set_weights, weights_of
 from ..runs.stored_config import follow_checkpoint
 from ..runs.swap import describe, identity, replace_backbone, swap
@@ -75,6 +76,7 @@ def run(job: Job) -> Outcome:
     if job.demo and (job.data_root or job.train_ann or job.val_ann):
         raise InputError("--demo draws its own data. Leave it out to use yours.")
     check_launcher(job.launcher)
+    keep_freed_memory()
     cfg = load_config(job.config)
     name = task_name(cfg)
     task = get_task(name)

@@ -9,8 +9,6 @@ from matplotlib.figure import Figure
 from PIL import Image
 from torch import Tensor, nn
 
-from ..backbones.acnet import ACNetResNet
-from ..backbones.adapt import AdaptiveBackbone
 from ..backbones.presets import type_name
 from ..backbones.shift import ShiftResNet
 from ..backbones.skeleton import ResNetSkeleton
@@ -21,22 +19,11 @@ from ..runs.files import atomic
 from ..runs.images import read_image
 from ..runs.messages import say
 from ..runs.preprocessing import RGB
-from ..runs.stored_config import check_types
-from ..weights.match import load_backbone
+from ..runs.stored_config import stored_backbone
 from ..weights.read import read_checkpoint, record_of
 
 _SYMBOLS = {"self": "α, self", "local": "β, local", "global": "γ, global"}
 _PANELS = 12
-
-
-def _backbone(source: str, record: dict[str, Any]) -> nn.Module:
-    settings: dict[str, Any] = dict(record["backbone"], init_cfg=None)
-    check_types(settings, source)
-    family = AdaptiveBackbone if type_name(settings) == ADAPTED else ACNetResNet
-    backbone = family(**{k: v for k, v in settings.items() if k not in ("type", "_scope_")})
-    load_backbone(backbone, source)
-    backbone.eval()
-    return backbone
 
 
 def _prepare(image: Image.Image, record: dict[str, Any], size: int | None) -> Tensor:
@@ -134,7 +121,7 @@ def visualize(source: str, image_path: Path, out_dir: Path, size: int | None) ->
         raise InputError(f"{source} is not an image model that acshift-mm has trained.")
     figures = {"receptive_fields": _field_figure()}
     if type_name(record["backbone"]) in ("ACNetResNet", ADAPTED):
-        layers = measure(_backbone(source, record), _prepare(image, record, size))
+        layers = measure(stored_backbone(record["backbone"], source), _prepare(image, record, size))
         figures.update(gamma=_gamma_figure(layers, image), degrees=_depth_figure(layers))
     else:
         say(f"{source} holds no ACNet, so it has no degrees to draw.")

@@ -5,6 +5,7 @@ import sys
 import pytest
 import torch
 
+from acshift_mm.layers import kernels
 from acshift_mm.workflows.comparison import Comparison
 from acshift_mm.workflows.doctor import conflicts
 from tests.helpers import cli, read_json
@@ -63,7 +64,8 @@ def test_infer_refuses_bad_images_and_code_in_a_checkpoint(trained, shapes, tmp_
 
 def test_doctor_here(capsys):
     assert cli("doctor") == 0
-    assert "No problems" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "No problems" in said and kernels.describe() in said
 
 
 @pytest.mark.parametrize(

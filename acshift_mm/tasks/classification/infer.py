@@ -29,13 +29,20 @@ def _draw(image: Path, best: list[dict[str, Any]], path: Path) -> None:
         figure.savefig(partial, format="jpeg")
 
 
+def _classes(cfg: Config, checkpoint: dict[str, Any]) -> list[str]:
+    return classes_of(checkpoint) or list(map(str, range(head_size(cfg.model))))
+
+
+def whole_model(cfg: Config, checkpoint: dict[str, Any], source: str) -> Any:
+    init_default_scope("mmpretrain")
+    size_head(cfg, len(_classes(cfg, checkpoint)))
+    cfg.model.setdefault("data_preprocessor", cfg.get("data_preprocessor"))
+    return load_for_inference(MODELS.build(cfg.model), checkpoint, source)
+
+
 @torch.no_grad()
 def infer(cfg: Config, checkpoint: dict[str, Any], request: Inference) -> None:
-    init_default_scope("mmpretrain")
-    classes = classes_of(checkpoint) or list(map(str, range(head_size(cfg.model))))
-    size_head(cfg, len(classes))
-    cfg.model.setdefault("data_preprocessor", cfg.get("data_preprocessor"))
-    model = load_for_inference(MODELS.build(cfg.model), checkpoint, request.checkpoint)
+    model, classes = whole_model(cfg, checkpoint, request.checkpoint), _classes(cfg, checkpoint)
     steps, from_files = without_loading(pipeline_of(cfg))
     for path in request.images:  # Before any work, so that a bad file loses none.
         load(str(path), from_files)

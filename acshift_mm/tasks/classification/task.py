@@ -14,10 +14,11 @@ from ...runs.runner import runner_for
 from .data import check_data, point_at_data
 from .demo import draw_dataset, use_demo_recipe
 from .infer import infer as infer
+from .infer import whole_model as whole_model
 
 NORM_EVAL_DEFAULT = False
 HEADLINE = {"accuracy/top1": "top-1"}
-FLAGS = ("backbone", "backbone_weights", "amp", "auto_scale_lr", "launcher", "top_k")
+FLAGS = ("backbone", "backbone_weights", "amp", "compile", "auto_scale_lr", "launcher", "top_k")
 
 
 def choose_data(cfg: Config, job: Job) -> None:

@@ -16,6 +16,7 @@ from ...runs.runner import runner_for
 from .data import check_data, point_at_data
 from .demo import draw_dataset, use_demo_recipe
 from .infer import infer as infer
+from .layout import use_channels_last
 from .metric import summarize
 from .pictures import PictureHook, color_type_of
 
@@ -31,6 +32,10 @@ def choose_data(cfg: Config, job: Job) -> None:
         draw_dataset(job.data_root)
         use_demo_recipe(cfg)
     point_at_data(cfg, job)
+
+
+def whole_model(cfg: Config, checkpoint: dict[str, Any], source: str) -> None:
+    """A detector's heads need NMS and lists of boxes."""
 
 
 def _warn_of_long_warm_up(cfg: Config, steps: int) -> None:
@@ -49,6 +54,8 @@ def run(cfg: Config, job: Job, loaded: dict[str, Any] | None) -> Outcome:
     classes, data = check_data(cfg, job, classes_of(loaded) if loaded else None)
     cfg.default_scope = "mmdet"
     runner, loop = runner_for(cfg, job), "val" if job.training else "test"
+    if get_device() == "cpu" and not runner.distributed:  # DDP has already laid out its buckets.
+        use_channels_last(runner.model)
     if job.show_dir:
         color_type = color_type_of(cfg[f"{loop}_dataloader"])
         runner.register_hook(PictureHook(job.show_dir, color_type))

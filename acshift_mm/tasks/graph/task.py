@@ -102,3 +102,7 @@ def run(cfg: Config, job: Job, loaded: dict[str, Any] | None) -> Outcome:
 
 def infer(cfg: Config, checkpoint: dict[str, Any], request: Inference) -> None:
     raise InputError(f"{request.checkpoint} classifies nodes, not images. Score it with `test`.")
+
+
+def whole_model(cfg: Config, checkpoint: dict[str, Any], source: str) -> None:
+    raise InputError(f"{source} classifies nodes, and only models of images are exported.")

@@ -7,19 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...backbones.acnet import ACNetResNet
 from ...backbones.arguments import choice, pretrained_entry
-from ...backbones.presets import type_name
-from ...backbones.shift import ShiftResNet
-from ...backbones.skeleton import ResNetSkeleton
+from ...backbones.families import build_backbone
 from ...runs.preprocessing import RGB
 from ...weights.rescale import to_unit_scale
-
-_BACKBONES = {
-    **dict.fromkeys(("ResNet", "PlainResNet"), ResNetSkeleton),
-    "ACNetResNet": ACNetResNet,
-    "ShiftResNet": ShiftResNet,
-}
 
 
 def _head(kind: str, channels: int) -> tuple[nn.Module, int]:
@@ -54,8 +45,7 @@ class ReidModel(nn.Module):
         data_preprocessor: Mapping[str, Any] = RGB,
     ) -> None:
         super().__init__()
-        family = _BACKBONES[choice("model.backbone.type", type_name(backbone), _BACKBONES)]
-        self.backbone = family(**{k: v for k, v in backbone.items() if k != "type"})
+        self.backbone = build_backbone(backbone)
         self.loss = choice("loss", loss, ("softmax", "triplet"))
         self.head_kind = choice("model.head", head, ("trinet", "norm", "none"))
         self.head, self.feature_dim = _head(head, self.backbone.feat_dim)

@@ -15,6 +15,7 @@ from ...runs.configs import section
 from ...runs.job import Job, Outcome
 from ...runs.messages import is_first_rank, say, table
 from ...runs.ranks import join_ranks
+from ...runs.speed import compile_backbone
 from ...weights.read import read_checkpoint, record_of
 from .adapter import load
 from .crops import Crop, Splits
@@ -30,7 +31,16 @@ from .settings import Data, Evaluation, Loss, Schedule
 
 NORM_EVAL_DEFAULT = False
 HEADLINE = {"reid/rank1": "rank-1", "reid/mAP": "mAP"}
-FLAGS = ("backbone", "backbone_weights", "amp", "launcher", "show_dir", "gallery", "top_k")
+FLAGS = (
+    "backbone",
+    "backbone_weights",
+    "amp",
+    "compile",
+    "launcher",
+    "show_dir",
+    "gallery",
+    "top_k",
+)
 
 
 def choose_data(cfg: Config, job: Job) -> None:
@@ -41,6 +51,16 @@ def choose_data(cfg: Config, job: Job) -> None:
         use_demo_recipe(cfg)
     if job.data_root:
         cfg.merge_from_dict({"data.root": str(job.data_root)})
+
+
+def whole_model(cfg: Config, checkpoint: dict[str, Any], source: str) -> ReidModel:
+    return load(cfg.model, checkpoint, source)
+
+
+def _place(model: ReidModel, job: Job) -> None:
+    model.to(get_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if job.compile:
+        compile_backbone(model.backbone)
 
 
 def _train(cfg: Config, job: Job, splits: Splits, data: Data) -> tuple[ReidModel, dict[str, Any]]:
@@ -65,7 +85,7 @@ def _train(cfg: Config, job: Job, splits: Splits, data: Data) -> tuple[ReidModel
         say(load_model(model, model.backbone, checkpoint, cfg.load_from, whole=cfg.resume))
     else:
         model.init_weights()
-    model.to(get_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+    _place(model, job)
     engine = TriNetEngine(manager, model, loss, schedule, job.amp, Path(cfg.work_dir))
     if cfg.resume:
         engine.resume(checkpoint)
@@ -119,7 +139,7 @@ def run(cfg: Config, job: Job, loaded: dict[str, Any] | None) -> Outcome:
         model, facts = _train(cfg, job, splits, data)
     else:
         model, facts = load(cfg.model, read_checkpoint(cfg.load_from), cfg.load_from), {}
-        model.to(get_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+        _place(model, job)
     if not is_first_rank():
         return Outcome({}, {}, "")
     metrics, summary = _score(model, job, splits, data, settings)

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import mmpretrain
@@ -14,7 +15,7 @@ from acshift_mm.runs.preprocessing import input_of
 from acshift_mm.tasks.classification.dataset import LabelledImages
 from acshift_mm.tasks.classification.sources import find_source, read_source
 from acshift_mm.workflows import visualize
-from tests.helpers import ROOT, as_if_trained, cli, read_json, scores
+from tests.helpers import ROOT, as_if_trained, cli, read_json, run_onnx, scores
 
 CLASSES = ["checks", "rings", "stripes"]
 CONFIGS = sorted(path.stem for path in ROOT.glob("configs/classification/*.py"))
@@ -156,3 +157,20 @@ def test_receptive_fields_are_a_diamond_and_squares():
         (visualize.ResNetSkeleton(50, num_stages=1), square <= 3),
     ):
         assert (visualize.receptive_field(network) > 0).equal(expected)
+
+
+def test_onnx_and_its_notes_give_the_scores_of_infer(classifier, patterns, tmp_path):
+    onnx = pytest.importorskip("onnx")
+    image, path = tmp_path / "a.png", tmp_path / "model.onnx"
+    Image.open(patterns / "val/rings/000.png").resize((32, 32)).save(image)
+    assert cli("infer", classifier, image, "--out-dir", tmp_path) == 0
+    assert cli("export", classifier, "--out", path) == 0
+    notes = {entry.key: json.loads(entry.value) for entry in onnx.load(path).metadata_props}
+    assert notes["channel_order"] == "RGB"
+    x = (np.array(Image.open(image)) - notes["mean"]) / notes["std"]
+    (logits,) = run_onnx(path, torch.tensor(x).float().permute(2, 0, 1)[None])
+    expected = {
+        c["class"]: c["score"] for c in read_json(tmp_path / "predictions.json")[0]["classes"]
+    }
+    actual = dict(zip(notes["classes"], logits.softmax(1)[0].tolist(), strict=True))
+    assert actual == pytest.approx(expected, abs=1e-4)

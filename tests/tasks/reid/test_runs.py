@@ -4,10 +4,11 @@ import torch
 
 from acshift_mm.runs.configs import load_config, section
 from acshift_mm.tasks.reid import settings
+from acshift_mm.tasks.reid.adapter import restore
 from acshift_mm.tasks.reid.engine import TriNetEngine
 from acshift_mm.tasks.reid.model import ReidModel
 from acshift_mm.tasks.reid.triplet import CollapseWatch
-from tests.helpers import ROOT, cli, read_json, scores
+from tests.helpers import ROOT, cli, read_json, relative_error, run_onnx, scores
 from tests.runs.test_ranks import torchrun
 
 STRONG = ["model.head=norm", "loss.cross_entropy=1"]
@@ -121,3 +122,10 @@ def test_shipped_configs_embed(path):
     cfg.model.backbone.base_channels = 4
     model = ReidModel(**cfg.model).eval()
     assert model(torch.randn(2, 3, 64, 32)).shape == (2, 128)
+
+
+def test_onnx_gives_the_embeddings(trinet, tmp_path):
+    pytest.importorskip("onnx")
+    assert cli("export", trinet / "iter_6.pth", "--out", tmp_path / "model.onnx") == 0
+    model, x = restore("", str(trinet / "iter_6.pth")), torch.randn(5, 3, 64, 32)
+    assert relative_error(run_onnx(tmp_path / "model.onnx", x), [model(x)]) < 1e-4
