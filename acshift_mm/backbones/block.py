@@ -81,7 +81,10 @@ class Bottleneck(nn.Module):
         ]
 
     def _shortcut(self, x: Tensor) -> Tensor:
-        return self.downsample(x)
+        if type(self.downsample) is not nn.Sequential or kernels.is_hooked(self.downsample):
+            return self.downsample(x)
+        *pool, projection, norm = self.downsample
+        return conv_norm(pool[0](x) if pool else x, projection, norm, relu=False)
 
     def _join(self, branch: Tensor, x: Tensor, shift: Shift | None = None) -> Tensor:
         """The last convolution and norm of the ``branch``, and the shortcut from ``x``."""

@@ -40,7 +40,7 @@ class ShiftBottleneck(Bottleneck):
         return super()._projection(replace(spec, avg_down=False, stride=stride))
 
     def _shortcut(self, x: Tensor) -> Tensor:
-        return self.downsample(average(x, self.shortcut_pool))
+        return super()._shortcut(average(x, self.shortcut_pool))
 
     def _forward(self, x: Tensor) -> Tensor:
         outer = self.shift if self.multi_shift else None

@@ -11,6 +11,9 @@ from torch.utils.checkpoint import checkpoint
 from . import kernels
 from .branches import BRANCHES, AdaptiveLayer
 
+# Folded kernels would add 5% to ResNet-50's training memory, most of it in the three largest.
+_MOST_TO_HOLD = 2**20
+
 
 def is_plain(conv: nn.Module) -> bool:
     return type(conv).forward is nn.Conv2d.forward
@@ -35,7 +38,9 @@ class _Fold(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         weight, degree = ctx.saved_tensors
         flat = (tensor.permute(0, 2, 3, 1).reshape(-1) for tensor in (grad, weight))
-        return grad * degree, torch.dot(*flat), grad[:, :, 1, 1]
+        others = torch.dot(*flat), grad[:, :, 1, 1].clone()
+        # Only one convolution reads the kernel, so its gradient is ours to overwrite.
+        return grad * degree if torch.is_grad_enabled() else grad.mul_(degree), *others
 
 
 class AdaptiveConv2d(AdaptiveLayer):
@@ -154,9 +159,8 @@ class AdaptiveConv2d(AdaptiveLayer):
         if not self.folds:
             return super().forward(x)
         degrees = self.degrees({})
-        if x.requires_grad and kernels.is_eager(x):
-            # The backward pass folds the kernel anew, and stops short of the convolution. Holding
-            # the kernels would take as much memory as half of ResNet-50's weights.
+        if x.requires_grad and self.weight.numel() > _MOST_TO_HOLD and kernels.is_eager(x):
+            # The backward pass folds the kernel anew, and stops short of the convolution.
             y = checkpoint(
                 self._self_and_local, x, degrees, use_reentrant=False, preserve_rng_state=False
             )

@@ -27,15 +27,17 @@ def _is_product(x: Tensor, conv: Any, shift: Shift | None) -> bool:
     return (
         kernels.cpu_multiplies(x)
         and type(conv) is nn.Conv2d
-        and (conv.kernel_size, conv.stride, conv.padding, conv.groups)
-        == ((1, 1), (1, 1), (0, 0), 1)
+        and (conv.kernel_size, conv.padding, conv.groups) == ((1, 1), (0, 0), 1)
+        and (shift is None or conv.stride == (1, 1))
         and not kernels.is_hooked(conv)
         and (shift is None or not kernels.is_hooked(shift))
     )
 
 
-def _plan(x: Tensor, shift: Shift | None) -> tuple[list[int], int]:
-    return ([], 0) if shift is None else shift.plan(x)
+def _factors(x: Tensor, conv: Any, shift: Shift | None) -> tuple[Any, ...]:
+    if conv.stride != (1, 1):
+        x = x[:, :, :: conv.stride[0], :: conv.stride[1]]
+    return x, conv.weight, *(([], 0) if shift is None else shift.plan(x))
 
 
 def _is_constant(conv: nn.Module, norm: nn.Module, *maps: Tensor | None) -> bool:
@@ -89,9 +91,9 @@ def conv_norm(
     product = _is_product(x, conv, shift)
     if product and _is_constant(conv, norm, x, residual):
         ending = (*_scale_and_offset(conv, norm), residual, relu)
-        return ops.shift_conv_infer.default(x, conv.weight, *_plan(x, shift), *ending)
-    if product and conv.bias is None:
-        x = ops.shift_conv.default(x, conv.weight, *_plan(x, shift))
+        return ops.shift_conv_infer.default(*_factors(x, conv, shift), *ending)
+    if product and conv.bias is None and conv.stride == (1, 1):
+        x = ops.shift_conv.default(*_factors(x, conv, shift))
     else:
         x = conv(x if shift is None else shift(x))
     return _norm_relu(x, norm, residual) if relu else norm(x)

@@ -99,7 +99,7 @@ class GeneralizedConv2d(GeneralizedLayer):
 
     def _gather(self, branch: str, x: Tensor) -> Tensor:
         if branch == "self":
-            return x[:, :, :: self.stride, :: self.stride]
+            return x if self.stride == 1 else F.avg_pool2d(x, 1, self.stride)  # Keeps the layout.
         if branch == "local":
             step = self.dilation
             return F.conv2d(x, self.zeta, None, self.stride, step, step, groups=x.shape[1])

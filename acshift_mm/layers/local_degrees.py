@@ -54,4 +54,7 @@ class PixelConv2d(AdaptiveConv2d):
     def forward(self, x: Tensor, *more: Any) -> Tensor:
         outputs = self.outputs(x)
         local, gamma = outputs["local"], self.degrees(outputs)["global"]
-        return local.addcmul(gamma, outputs["global"].to(local.dtype))
+        add = (
+            local.addcmul if torch.is_grad_enabled() else local.addcmul_
+        )  # The gate saves `local`.
+        return add(gamma, outputs["global"].to(local.dtype))

@@ -85,7 +85,9 @@ def test_the_kernels_change_no_map_gradient_statistic_or_layout(name, options, s
 
 
 @needs_kernels
-@pytest.mark.parametrize("name", ["layer1.1", "layer1.1.bn3", "layer2.0.bn1", "layer1.1.shift"])
+@pytest.mark.parametrize(
+    "name", ["layer1.1", "layer1.1.bn3", "layer2.0.bn1", "layer1.1.shift", "layer2.0.downsample"]
+)
 def test_hooks_see_what_they_see_on_the_plain_path(name):
     model, x, seen = build("multi"), torch.randn(2, 3, 32, 32), []
     model.get_submodule(name).register_forward_hook(lambda _, i, y: seen.append(y.clone()))

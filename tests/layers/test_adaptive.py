@@ -1,10 +1,14 @@
+import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
 from acshift_mm.backbones.block import conv
+from acshift_mm.layers import adaptive
 from acshift_mm.layers.adaptive import AdaptiveConv2d
+from acshift_mm.layers.branches import AdaptiveLayer
+from tests.helpers import awake
 
 small = st.integers(1, 5)
 
@@ -49,3 +53,19 @@ def test_shares_are_the_branches_sizes():
     layer, x = random_layer(3, 4, 2), torch.randn(2, 3, 7, 7, dtype=torch.double)
     sizes = torch.stack([y.norm() for y in branches(layer, x)])
     torch.testing.assert_close(layer.measure(x)[0].double(), sizes / sizes.sum(), atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("most_to_hold", [0, 2**20])
+def test_a_kernel_held_or_folded_anew_has_the_gradients_of_three_branches(
+    most_to_hold, monkeypatch
+):
+    monkeypatch.setattr(adaptive, "_MOST_TO_HOLD", most_to_hold)
+    layer = awake(AdaptiveConv2d(torch.nn.Conv2d(3, 4, 3, padding=1))).double()
+    x, results = torch.randn(2, 3, 5, 4, dtype=torch.float64, requires_grad=True), []
+    inputs = [x, *layer.parameters()]
+    for forward in (AdaptiveConv2d.forward, AdaptiveLayer.forward):
+        loss = forward(layer, x).pow(3).sum()
+        plain = torch.autograd.grad(loss, inputs, retain_graph=True)
+        first = torch.autograd.grad(loss, inputs, create_graph=True)
+        results.append([plain, torch.autograd.grad(sum(g.square().sum() for g in first), inputs)])
+    torch.testing.assert_close(*results)
