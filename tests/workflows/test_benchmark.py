@@ -5,6 +5,7 @@ from acshift_mm.backbones.deploy import fold
 from acshift_mm.workflows.benchmark.contenders import Contender
 from acshift_mm.workflows.benchmark.measure import peak_bytes
 from acshift_mm.workflows.benchmark.report import summarize
+from acshift_mm.workflows.benchmark.steps import Step
 from tests.helpers import as_if_trained, awake, cli, read_json, relative_error
 
 
@@ -24,7 +25,7 @@ def test_ratios_are_taken_round_by_round_against_the_fastest_peer():
 
 
 def test_peak_memory_is_the_most_at_one_time():
-    class Step:
+    class Allocating:
         device = "cpu"
 
         def resident(self):
@@ -34,7 +35,7 @@ def test_peak_memory_is_the_most_at_one_time():
             torch.empty(1500)
             return torch.empty(1000), torch.empty(1000)
 
-    assert peak_bytes(Step()) == 4 * 2010
+    assert peak_bytes(Allocating()) == 4 * 2010
 
 
 @pytest.mark.parametrize(
@@ -53,6 +54,17 @@ def test_peers_compute_the_same_maps_when_folded(names):
     fold(peer)
     x = torch.randn(1, 3, 64, 64)
     assert relative_error(peer(x), ours(x)) < 1e-4
+
+
+def test_inside_mask_rcnn_the_stages_that_train_and_the_heads_get_gradients():
+    settings = dict(mask_rcnn=True, amp=False, compiled=False, layout=torch.channels_last)
+    step = Step(Contender.parse("shift4c_r50"), (1, 3, 64, 64), training=True, **settings)
+    step()
+    state = step.optimizer.state
+    moved = {n: state[p]["momentum_buffer"] for n, p in step.model.named_parameters() if p in state}
+    assert not any(name.startswith("backbone.layer1") for name in moved)
+    for name in ("backbone.layer2.0.conv1.weight", "roi_head.mask_head.conv_logits.weight"):
+        assert 0 < moved[name].norm() < torch.inf
 
 
 def test_a_run_leaves_json_and_a_plot(tmp_path):

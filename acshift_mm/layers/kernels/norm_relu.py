@@ -66,7 +66,7 @@ def _differentiably(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     """The same gradients from standard operators, so that they have gradients in turn."""
     marks, x, weight, (mean, variance) = ctx.saved_tensors
     n, c, h, w = grad.shape
-    bits = (marks[:, None] >> torch.arange(_TILE, dtype=torch.int32)[:, None]) & 1
+    bits = (marks[:, None] >> marks.new_tensor(range(_TILE))[:, None]) & 1
     grad = grad * bits.flatten(0, 1)[: n * h * w].view(n, h, w, c).permute(0, 3, 1, 2)
     norm = (mean, variance, mean, (variance + ctx.eps).rsqrt(), ctx.of_batch, ctx.eps)
     x = torch.zeros_like(grad) if x is None else x

@@ -152,7 +152,8 @@ void pack(const Shape& s, const float* weight, Index panel, Line* lines) {
       for (Index i = 0; i < 8; ++i)
         ((float*)(lines + k))[n + i] = weight[(first + n + i) * s.inputs + k];
   for (; n < count; ++n)
-    for (Index k = 0; k < s.inputs; ++k) ((float*)(lines + k))[n] = weight[(first + n) * s.inputs + k];
+    for (Index k = 0; k < s.inputs; ++k)
+      ((float*)(lines + k))[n] = weight[(first + n) * s.inputs + k];
 }
 
 // What inference adds to a product: y * scale + offset + residual, then a ReLU. Each may be absent.
@@ -233,7 +234,7 @@ void product(const Shape& s, const float* a, const float* weight, const Ending e
   }
 }
 
-// The weights' gradient sums over pixels, CHUNK at a time, in tiles of TAPS outputs × PANEL inputs.
+// The weights' gradient sums CHUNK pixels at a time, in tiles of TAPS outputs × PANEL inputs.
 constexpr Index CHUNK = 128, TAPS = 4;
 
 __attribute__((noinline)) void multiply_columns(const float* grads, const Line* b, Index count,
@@ -254,8 +255,8 @@ struct Range {
       : begin(size * part / parts), end(size * (part + 1) / parts) {}
 };
 
-// Adds the sum over `pixels` to the part of `sums` at these `panels` of inputs and `bands` of outputs.
-void add_weight_gradient(const Shape& s, const float* grad, const float* x, Range pixels,
+// Writes the sum over `pixels` into `sums`, at these `panels` of inputs and `bands` of outputs.
+void sum_weight_gradient(const Shape& s, const float* grad, const float* x, Range pixels,
                          Range panels, Range bands, float* sums) {
   const Index band_count = bands.end - bands.begin;
   Line* const shifted = scratch(CHUNK + ceil_div(band_count * (CHUNK + 1), VECTORS));
@@ -278,22 +279,26 @@ void add_weight_gradient(const Shape& s, const float* grad, const float* x, Rang
         shifted[p] = {};
         for (const Piece& piece : pieces)
           if (const Index from = source[p][piece.group]; from >= 0) {
-            __builtin_prefetch(x + (from + 16) * s.inputs + piece.column, 0, 2);
-            shifted[p].vectors[piece.vector] += load(x + from * s.inputs + piece.column, piece.mask);
+            const float* const at = x + from * s.inputs + piece.column;
+            __builtin_prefetch(at + 16 * s.inputs, 0, 2);
+            shifted[p].vectors[piece.vector] += load(at, piece.mask);
           }
       }
       for (Index n = 0; n < band_count * LANES; n += TAPS) {
         const Index output = bands.begin * LANES + n, taps = std::min(TAPS, s.outputs - output);
         float* const to = sums + output * s.inputs;
         for (Index r = 0; r < taps; ++r)
-          for (const Piece& piece : pieces) __builtin_prefetch(to + r * s.inputs + piece.column, 1, 2);
+          for (const Piece& piece : pieces)
+            __builtin_prefetch(to + r * s.inputs + piece.column, 1, 2);
         Line tile[TAPS];
-        multiply_columns((float*)(columns + n / LANES * (CHUNK + 1)) + n % LANES, shifted, count, tile);
+        const Vector* const band = columns + n / LANES * (CHUNK + 1);
+        multiply_columns((const float*)band + n % LANES, shifted, count, tile);
         for (Index r = 0; r < taps; ++r)
           for (Index v = 0, k = panel * PANEL; v < VECTORS && k < s.inputs; ++v, k += LANES) {
             float* const at = to + r * s.inputs + k;
             const Mask mask = lanes(0, std::min(LANES, s.inputs - k));
-            store(at, mask, tile[r].vectors[v] + (first > pixels.begin ? load(at, mask) : Vector{}));
+            const Vector so_far = first > pixels.begin ? load(at, mask) : Vector{};
+            store(at, mask, so_far + tile[r].vectors[v]);
           }
       }
     }
@@ -323,7 +328,7 @@ void shift_conv_grad_weight(const Shape* shape, const float* grad, const float* 
 #pragma omp parallel for num_threads(s.threads) if (s.pixels * s.inputs * s.outputs > 1 << 20)
   for (Index job = 0; job < runs * splits; ++job) {
     const Index run = job / splits, split = job % splits;
-    add_weight_gradient(s, grad, x, Range(s.pixels, run, runs),
+    sum_weight_gradient(s, grad, x, Range(s.pixels, run, runs),
                         by_panel ? Range(panels, split, splits) : Range(panels, 0, 1),
                         by_panel ? Range(bands, 0, 1) : Range(bands, split, splits),
                         sums + run * s.outputs * s.inputs);

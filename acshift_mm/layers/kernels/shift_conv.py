@@ -63,7 +63,7 @@ def _grad_weight(grad: Tensor, x: Tensor, *shift: Any) -> Tensor:
     runs = max(
         n for n in range(1, threads + 1) if n == 1 or (threads % n == 0 and pixels >= n * 2048)
     )
-    sums = torch.empty(runs, *size, dtype=torch.float32)
+    sums = x.new_empty(runs, *size, dtype=torch.float32)
     factors = (dense(grad, (x.shape[0], size[0], *x.shape[2:])), dense(x, x.shape))
     call("shift_conv_grad_weight", shape, *factors, runs, sums)
     return sums.sum(0) if runs > 1 else sums[0]
