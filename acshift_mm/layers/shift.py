@@ -24,11 +24,18 @@ NEIGHBORHOODS: dict[str, Offsets] = {
 }
 
 
-def _spans(offset: int, size: int) -> tuple[slice, slice, slice]:
+def _spans(offset: int, size: int) -> tuple[range, range, range]:
     """Along one axis: where content lands, where it comes from, and what it leaves empty."""
     step = min(abs(offset), size)
-    head, tail = slice(0, size - step), slice(step, size)
-    return (tail, head, slice(0, step)) if offset > 0 else (head, tail, slice(size - step, size))
+    head, tail = range(size - step), range(step, size)
+    return (tail, head, range(step)) if offset > 0 else (head, tail, range(size - step, size))
+
+
+def _part(x: Tensor, channels: range, rows: range, columns: range) -> Tensor:
+    """``x[:, channels, rows, columns]`` in one call, where indexing takes three."""
+    strides, size = x.stride(), (x.shape[0], len(channels), len(rows), len(columns))
+    start = channels.start * strides[1] + rows.start * strides[2] + columns.start * strides[3]
+    return x.as_strided(size, strides, x.storage_offset() + start)
 
 
 def _pairs(offsets: Sequence[int]) -> list[tuple[int, int]]:
@@ -37,17 +44,18 @@ def _pairs(offsets: Sequence[int]) -> list[tuple[int, int]]:
 
 def _copy(x: Tensor, offsets: Sequence[int], group: int) -> Tensor:
     """One strided copy per group, so that every element is written once."""
-    y, moving = torch.empty_like(x), _pairs(offsets)
+    y, moving, (_, count, height, width) = torch.empty_like(x), _pairs(offsets), x.shape
     for index, (rows, columns) in enumerate(moving):
-        channels = slice(index * group, (index + 1) * group)
-        to_rows, from_rows, empty_rows = _spans(rows, x.shape[2])
-        to_columns, from_columns, empty_columns = _spans(columns, x.shape[3])
-        y[:, channels, to_rows, to_columns] = x[:, channels, from_rows, from_columns]
+        channels = range(index * group, (index + 1) * group)
+        to_rows, from_rows, empty_rows = _spans(rows, height)
+        to_columns, from_columns, empty_columns = _spans(columns, width)
+        _part(y, channels, to_rows, to_columns).copy_(_part(x, channels, from_rows, from_columns))
         if rows:
-            y[:, channels, empty_rows] = 0
+            _part(y, channels, empty_rows, range(width)).zero_()
         if columns:
-            y[:, channels, :, empty_columns] = 0
-    y[:, len(moving) * group :] = x[:, len(moving) * group :]
+            _part(y, channels, range(height), empty_columns).zero_()
+    still = (range(len(moving) * group, count), range(height), range(width))
+    _part(y, *still).copy_(_part(x, *still))
     return y
 
 
@@ -109,7 +117,7 @@ class Shift(nn.Module):
             from .kernels.triton_shift import shift
 
             return _Shift.apply(x, *plan, shift)
-        return _Shift.apply(x, *plan, _copy)
+        return _Shift.apply(x, *plan, _copy) if x.requires_grad else _copy(x, *plan)
 
     def extra_repr(self) -> str:
         return f"{self.neighborhood!r}, dilation={self.dilation}"
