@@ -1,5 +1,6 @@
 """One contender's training or inference step, on drawn inputs."""
 
+import logging
 from contextlib import nullcontext
 from typing import Any
 
@@ -41,8 +42,11 @@ def _detector(backbone: nn.Module, training: bool) -> Any:
     settings.test_cfg.rcnn.score_thr = 0.0  # Every contender then draws 100 masks.
     torch.manual_seed(0)
     detector = MODELS.build(settings)
-    for part in (detector.neck, detector.rpn_head, detector.roi_head):
-        part.init_weights()
+    logging.disable(logging.INFO)  # mmengine would describe every tensor.
+    try:
+        detector.init_weights()
+    finally:
+        logging.disable(logging.NOTSET)
     guard_roi_layers(detector.train(training))
     detector.backbone = backbone
     backbone.eval()
