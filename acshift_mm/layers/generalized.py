@@ -59,10 +59,8 @@ def _encoding(channels: int, side: int, random: bool) -> Tensor:
 
 def _cells(size: int, like: Tensor) -> Tensor:
     """Adaptive average pooling along one axis, as a GRID × size matrix."""
-    cell, at = (
-        torch.arange(GRID, device=like.device)[:, None],
-        torch.arange(size, device=like.device),
-    )
+    cell = torch.arange(GRID, device=like.device)[:, None]
+    at = torch.arange(size, device=like.device)
     inside = ((at + 1) * GRID > cell * size) & (at * GRID < (cell + 1) * size)
     return (inside / inside.sum(1, keepdim=True)).to(like.dtype)
 

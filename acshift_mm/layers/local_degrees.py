@@ -54,7 +54,6 @@ class PixelConv2d(AdaptiveConv2d):
     def forward(self, x: Tensor, *more: Any) -> Tensor:
         outputs = self.outputs(x)
         local, gamma = outputs["local"], self.degrees(outputs)["global"]
-        add = (
-            local.addcmul if torch.is_grad_enabled() else local.addcmul_
-        )  # The gate saves `local`.
+        # The gate saves `local` for its gradient.
+        add = local.addcmul if torch.is_grad_enabled() else local.addcmul_
         return add(gamma, outputs["global"].to(local.dtype))

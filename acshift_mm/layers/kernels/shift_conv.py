@@ -45,10 +45,8 @@ def _infer(x: Tensor, weight: Tensor, offsets: list[int], group: int, *ending: A
 
 
 def _grad_input(grad: Tensor, weight: Tensor, *shift: Any) -> Tensor:
-    grad_x, factors = (
-        _map(grad, weight.shape[1]),
-        (_with(grad, len(weight)), dense(weight, weight.shape)),
-    )
+    grad_x = _map(grad, weight.shape[1])
+    factors = (_with(grad, len(weight)), dense(weight, weight.shape))
     call("shift_conv_grad_input", _shape(grad, weight.shape, *shift), *factors, grad_x)
     return grad_x
 
@@ -75,12 +73,9 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _autograd(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-    (x, weight), shift, grad_x, grad_weight = (
-        ctx.saved_tensors,
-        (ctx.offsets, ctx.group),
-        None,
-        None,
-    )
+    x, weight = ctx.saved_tensors
+    shift = (ctx.offsets, ctx.group)
+    grad_x = grad_weight = None
     twice = torch.is_grad_enabled()  # Standard operators then give the gradients' gradients.
     if ctx.needs_input_grad[0] and twice:
         back = [-offset for offset in ctx.offsets]

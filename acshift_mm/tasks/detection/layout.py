@@ -6,13 +6,14 @@ import torch
 from mmcv.ops import RoIAlign
 from torch import nn
 
+from ...registry import BACKBONES
+
 # Others may `view` a map, or hand it to a compiled op that assumes NCHW.
 _KNOWN = {
     *("MaskRCNN", "FasterRCNN", "FPN", "RPNHead", "StandardRoIHead", "SingleRoIExtractor"),
     *("Shared2FCBBoxHead", "FCNMaskHead", "DetDataPreprocessor", "RoIAlign", "ConvModule"),
     *("Conv2d", "ConvTranspose2d", "Linear", "ReLU", "GroupNorm", "BatchNorm2d", "ModuleList"),
 }
-_BACKBONES = ("ResNet", "PlainResNet", "ACNetResNet", "ShiftResNet")
 
 
 def _to_nchw(layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -29,7 +30,7 @@ def guard_roi_layers(detector: nn.Module) -> None:
 def use_channels_last(detector: Any) -> None:
     """For Faster and Mask R-CNN of the usual parts. Any other detector is left as it is."""
     backbone: Any = getattr(detector, "backbone", None)
-    if type(backbone).__name__ not in _BACKBONES:
+    if type(backbone).__name__ not in ("ResNet", *BACKBONES):
         return
     if getattr(backbone, "dcn", None) or getattr(backbone, "plugins", None):
         return
