@@ -10,9 +10,21 @@ from ..compat.missing_libraries import SetupError
 from ..compat.mmcv_ops import MissingOpError
 from ..errors import InputError
 from ..version import __version__
-from . import benchmark, compare, config, doctor, export, infer, run, test, train, visualize
+from . import (
+    benchmark,
+    compare,
+    config,
+    distill,
+    doctor,
+    export,
+    infer,
+    run,
+    test,
+    train,
+    visualize,
+)
 
-COMMANDS = (train, test, infer, compare, visualize, export, benchmark, config, run, doctor)
+COMMANDS = (train, test, infer, compare, distill, visualize, export, benchmark, config, run, doctor)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

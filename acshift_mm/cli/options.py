@@ -75,6 +75,11 @@ def add_speed_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--compile", action="store_true", help="torch.compile the backbone")
 
 
+def add_launcher(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--launcher", choices=("none", "pytorch", "slurm", "mpi"), default="none")
+    parser.add_argument("--local_rank", "--local-rank", type=int, help=argparse.SUPPRESS)
+
+
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     add_data_options(parser)
     add_backbone(parser)
@@ -82,8 +87,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     add_speed_options(parser)
     add = parser.add_argument
     add("--show-dir", type=Path, metavar="DIR", help="save pictures of the predictions here")
-    add("--launcher", choices=("none", "pytorch", "slurm", "mpi"), default="none")
-    add("--local_rank", "--local-rank", type=int, help=argparse.SUPPRESS)
+    add_launcher(parser)
 
 
 def job_from(arguments: argparse.Namespace) -> Job:

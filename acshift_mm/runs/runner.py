@@ -36,11 +36,11 @@ def _is_short(record: logging.LogRecord) -> bool:
     return not (message.startswith(_LONG_MESSAGES) or any(part in message for part in _NOISE))
 
 
-def _use_amp(cfg: Config) -> None:
+def amp_settings() -> dict[str, Any]:
+    """What an ``optim_wrapper`` needs for mixed precision on this device."""
     if get_device() == "cpu":
-        cfg.optim_wrapper.type = cpu_training.CpuAmpOptimWrapper.__name__
-    else:
-        cfg.optim_wrapper.update(type="AmpOptimWrapper", loss_scale="dynamic")
+        return dict(type=cpu_training.CpuAmpOptimWrapper.__name__)
+    return dict(type="AmpOptimWrapper", loss_scale="dynamic")
 
 
 class Watch(Hook):
@@ -205,7 +205,7 @@ class SafeRunner(Runner):
 def runner_for(cfg: Config, job: Job) -> SafeRunner:
     """Applies the flags, and leaves out the loops that the job does not need."""
     if job.amp and job.training:
-        _use_amp(cfg)
+        cfg.optim_wrapper.update(amp_settings())
     if job.auto_scale_lr:
         cfg.merge_from_dict({"auto_scale_lr.enable": True})
     unused = ["test_dataloader", "test_cfg", "test_evaluator"]

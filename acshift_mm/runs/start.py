@@ -22,7 +22,7 @@ def weights_of(backbone: Any) -> str | None:
     return entry["checkpoint"] if entry else backbone.get("pretrained")
 
 
-def _wanted_input(source: str, current: Any) -> dict[str, Any] | None:
+def wanted_input(source: str, current: Any) -> dict[str, Any] | None:
     """The preprocessing that ``source`` was trained with, or None where ``current`` fits it."""
     if source.startswith("torchvision://"):
         return RGB
@@ -64,7 +64,7 @@ def set_weights(cfg: Config, source: str | None) -> list[str]:
         unfrozen = _set(backbone, "backbone", values)
         return changes + [f"{change} (random weights cannot be frozen)" for change in unfrozen]
     changes = _set(backbone, "backbone", dict(init_cfg=dict(type="Pretrained", checkpoint=source)))
-    if (current := input_of(cfg)) and (wanted := _wanted_input(source, current)):
+    if (current := input_of(cfg)) and (wanted := wanted_input(source, current)):
         changes += set_input(cfg, wanted)
         style = "caffe" if wanted["std"] == CAFFE["std"] else "pytorch"
         if backbone.get("style", "pytorch") != style:

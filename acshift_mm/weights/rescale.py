@@ -4,25 +4,44 @@ from itertools import pairwise
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..layers.adaptive import AdaptiveConv2d
 
 
-@torch.no_grad()
-def to_unit_scale(model: nn.Module) -> None:
-    """Give filters before a batch norm a typical length of 1, about that of torchvision's.
+def _scalable(model: nn.Module) -> list[tuple[Any, Any]]:
+    """Convolutions and their batch norms, which must be listed right after them."""
+    return [
+        (conv, norm)
+        for parent in model.modules()
+        for conv, norm in pairwise(parent.children())
+        if isinstance(conv, nn.Conv2d | AdaptiveConv2d) and isinstance(norm, _BatchNorm)
+        if hasattr(conv, "weight") and conv.bias is None
+    ]
 
-    The norm hides the scale and an optimiser does not, so this makes one learning rate fit all
-    checkpoints. A norm must be listed right after its convolution, as in our backbones.
+
+def _squared_length(conv: Any) -> Tensor:
+    return conv.weight.detach().flatten(1).square().sum(1).mean()
+
+
+def typical_length(model: nn.Module) -> float:
+    """Of the filters before batch norms: the median layer's."""
+    return (
+        float(torch.stack([_squared_length(conv) for conv, _ in _scalable(model)]).median()) ** 0.5
+    )
+
+
+@torch.no_grad()
+def to_scale(model: nn.Module, length: float) -> None:
+    """Give each layer's filters before a batch norm this typical length.
+
+    The norm hides the scale and an optimiser does not, so it decides which learning rate fits.
     """
-    pairs: Any = (pair for parent in model.modules() for pair in pairwise(parent.children()))
-    for conv, norm in pairs:
-        scalable = isinstance(conv, nn.Conv2d | AdaptiveConv2d) and hasattr(conv, "weight")
-        if not (scalable and isinstance(norm, _BatchNorm)) or conv.bias is not None:
+    for conv, norm in _scalable(model):
+        if not (squared := _squared_length(conv)):
             continue
-        factor = conv.weight.flatten(1).square().sum(1).mean().rsqrt()
+        factor = length * squared.rsqrt()
         conv.weight *= factor
         if isinstance(conv, AdaptiveConv2d):
             conv.gain *= factor
@@ -31,3 +50,8 @@ def to_unit_scale(model: nn.Module) -> None:
         norm.weight.mul_(((variance + norm.eps / factor**2) / (variance + norm.eps)).sqrt())
         mean *= factor
         variance *= factor**2
+
+
+def to_unit_scale(model: nn.Module) -> None:
+    """A length of 1, about that of torchvision's, so one learning rate fits all checkpoints."""
+    to_scale(model, 1)

@@ -1,0 +1,143 @@
+"""Starting weights for backbones that no ResNet checkpoint fits."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.device import get_device
+from mmengine.dist import barrier, get_world_size
+
+from ...backbones.families import build_backbone
+from ...backbones.shift import ShiftResNet
+from ...errors import InputError
+from ...runs.checkpoints import last_checkpoint, plain
+from ...runs.files import atomic
+from ...runs.health import all_finite
+from ...runs.messages import is_first_rank, say
+from ...runs.ranks import check_launcher, join_ranks
+from ...runs.speed import keep_freed_memory
+from ...runs.swap import identity
+from ...version import __version__
+from ...weights.read import FORMAT_VERSION, META_KEY, read_checkpoint, record_of
+from ...weights.rescale import to_scale, typical_length
+from .crops import Crops, split_images
+from .descent import runner_for
+from .fit import can_fit, fit, transplant
+from .model import Distiller
+from .settings import Settings
+from .teacher import Teacher, load_teacher
+
+__all__ = ["Settings", "distill"]
+
+_MEASURED_CROPS, _NORM_CROPS, _LARGEST_FITTED = 128, 1024, 128
+
+
+def _record(settings: Settings, teacher: Teacher, images: int) -> dict[str, Any]:
+    how = dict(teacher=settings.teacher_source(), images=images, ranks=get_world_size())
+    how |= {name: getattr(settings, name) for name in ("steps", "batch_size", "size", "lr", "seed")}
+    return plain(
+        dict(
+            format_version=FORMAT_VERSION,
+            version=__version__,
+            backbone=dict(settings.student(), base_channels=teacher.base_channels),
+            preprocessing=teacher.preprocessing,
+            distillation=dict(how, amp=settings.amp, data_root=settings.data_root, progress=[]),
+        )
+    )
+
+
+def _earlier_record(path: Path, record: dict[str, Any]) -> dict[str, Any]:
+    """That of the run to resume, which must have been asked for the same."""
+    earlier = record_of(read_checkpoint(path))
+    if "distillation" not in earlier:
+        raise InputError(f"{path} is not from a distillation. Choose another --work-dir.")
+    then, now = (
+        dict(made["distillation"], backbone=identity(made["backbone"]))
+        for made in (earlier, record)
+    )
+    for name in sorted(now.keys() - {"progress", "data_root", "amp"}):
+        if then[name] != now[name]:
+            raise InputError(
+                f"{path} was made with {name}={then[name]}, and this run has {now[name]}. Resume "
+                "with the same, or choose another --work-dir."
+            )
+    return earlier
+
+
+def _student(record: dict[str, Any], teacher: Teacher) -> Any:
+    student = build_backbone(dict(record["backbone"], frozen_stages=0))
+    student.init_weights()
+    transplant(student, teacher)
+    # Through the state dict, which tells the backbone that its frozen stem is not random.
+    student.load_state_dict(student.state_dict())
+    to_scale(student, 1)
+    teacher.centred = isinstance(student, ShiftResNet)
+    for net in (student, teacher.net):
+        net.to(get_device(), memory_format=torch.channels_last)
+    return student
+
+
+def _save(model: Distiller, record: dict[str, Any], path: Path) -> None:
+    # Norms hide a filter's length and optimisers do not. So the teacher's learning rates fit.
+    to_scale(model.backbone, typical_length(model.teacher.net))
+    state = {key: value.cpu().contiguous() for key, value in model.backbone.state_dict().items()}
+    if not all_finite(state.values()):
+        raise InputError("The distilled weights are not finite. Check the teacher, or lower --lr.")
+    with atomic(path) as partial:
+        torch.save(dict(state_dict=state, meta={META_KEY: record}), partial)
+
+
+def distill(settings: Settings) -> Path:
+    """Returns the file of weights."""
+    started, result = time.perf_counter(), settings.folder() / "backbone.pth"
+    check_launcher(settings.launcher)
+    learned, held_out = split_images(settings.data_root)
+    last = result if result.exists() else last_checkpoint(settings.folder())
+    if last and not settings.resume:
+        raise InputError(f"{last} exists. Add --resume, or choose another --work-dir.")
+    teacher = load_teacher(settings.teacher_source())
+    join_ranks(settings.launcher, {})
+    record = _record(settings, teacher, len(learned) + len(held_out))
+    record = _earlier_record(last, record) if last else record
+    if last == result:
+        say(f"{result} is finished already.")
+        return result
+    settings.folder().mkdir(parents=True, exist_ok=True)
+
+    keep_freed_memory()
+    torch.manual_seed(settings.seed)
+    model, device = Distiller(_student(record, teacher), teacher), get_device()
+    if not settings.steps and not can_fit(model.backbone):
+        raise InputError(f"{settings.backbone} has no fit in closed form: give --steps above 0.")
+    crops = Crops(learned, settings.size, settings.seed, teacher.preprocessing)
+    measured = Crops(held_out, settings.size, 0, teacher.preprocessing)
+    progress = record["distillation"]["progress"]
+    started -= progress[-1]["seconds"] if progress else 0
+
+    def report(step: int, moment: str | None = None) -> None:
+        errors = [round(e, 4) for e in model.errors(measured.batches(_MEASURED_CROPS, device))]
+        progress.append(
+            dict(step=step, seconds=round(time.perf_counter() - started), errors=errors)
+        )
+        stages = "  ".join(f"stage {n}: {error:.3f}" for n, error in enumerate(errors, 1))
+        say(f"Error {moment or f'after step {step}'}, on held-out images:  {stages}")
+
+    say(f"Learning from {len(learned)} images, and measuring on {len(held_out)} others.")
+    if not last and can_fit(model.backbone):
+        size = min(settings.size, _LARGEST_FITTED)
+        fit(
+            model.backbone, teacher, Crops(learned, size, settings.seed, teacher.preprocessing), say
+        )
+        report(0, "after the fit")
+    if settings.steps:
+        runner = runner_for(model, crops, settings, last, report)
+        runner.record = record
+        runner.train()
+        model.settle_norms(crops.batches(_NORM_CROPS, device))
+        report(runner.iter, "with the final norms")
+    if is_first_rank():
+        _save(model, record, result)
+    barrier()
+    say(f"Saved {result}. Use it with --backbone {settings.backbone} --backbone-weights {result}")
+    return result

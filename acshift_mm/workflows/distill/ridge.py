@@ -1,0 +1,61 @@
+"""Solve 1×1 convolutions and their norms by least squares."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_PENALTY, _PASSES, _MOMENTUM = 0.02, 6, 0.7
+
+
+def ridge_before_relu(
+    inputs: Tensor, target: Tensor, added: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Weights and a bias such that ``relu(inputs @ weights + bias + added) ≈ relu(target)``.
+
+    Rows are pixels. Where the target is negative any negative output is right, so each pass moves
+    those targets to the last output and solves again (Zhang et al., 2015, arXiv:1505.06798).
+    """
+    mean = inputs.mean(0)
+    centred = inputs - mean
+    gram = (centred.T @ centred).double()
+    spread = gram.diagonal()
+    spread += _PENALTY * (spread + 0.1 * spread.mean()) + 1e-8
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram)).float()
+
+    wanted, active, last = target.relu(), target > 0, None
+    for _ in range(_PASSES):
+        if added is not None:
+            wanted -= added
+        weights, level = inverse @ (centred.T @ wanted), wanted.mean(0)
+        output = torch.addmm(level, centred, weights)
+        if added is not None:
+            output += added
+        ahead = output if last is None else last.lerp_(output, 1 + _MOMENTUM)
+        wanted, last = torch.where(active, target, ahead.clamp(max=0)), output
+    return weights, level - mean @ weights
+
+
+def _pixels(x: Tensor) -> Tensor:
+    return x.permute(0, 2, 3, 1).flatten(0, 2)
+
+
+def solve(
+    layers: Sequence[tuple[Any, Any, Tensor]], target: Tensor, added: Tensor | None = None
+) -> None:
+    """Set each (convolution, norm, input), so that their sum and ``added`` give ``target``."""
+    inputs = [_pixels(x) for _, _, x in layers]
+    weights, bias = ridge_before_relu(
+        torch.cat(inputs, 1), _pixels(target), None if added is None else _pixels(added)
+    )
+    parts = weights.split([x.shape[1] for x in inputs])
+    for (conv, norm, _), x, part in zip(layers, inputs, parts, strict=True):
+        # Filters of length 1 and true statistics: the same function whether the norm trains or not.
+        length = part.norm(dim=0).clamp(min=1e-12)
+        conv.weight.copy_((part / length).T[:, :, None, None])
+        variance, mean = torch.var_mean(x @ (part / length), 0)
+        norm.running_mean.copy_(mean)
+        norm.running_var.copy_(variance)
+        norm.weight.copy_(length * (variance + norm.eps).sqrt())
+        norm.bias.copy_(length * mean + bias / len(layers))
