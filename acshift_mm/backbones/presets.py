@@ -68,6 +68,17 @@ def hub_weights(backbone: Mapping[str, Any]) -> str | None:
     return f"hf://timm/resnet{backbone['depth']}.a1_in1k" if fits else None
 
 
+def random_start_note(backbone: Mapping[str, Any]) -> str:
+    """What to tell a user whose backbone has no starting weights."""
+    note = f"Note: {type_name(backbone)} starts from random weights, and needs a long schedule."
+    if not block_kind(backbone):
+        return note
+    return (
+        f"{note} `acshift-mm distill --backbone PRESET --data-root IMAGES` makes weights for "
+        "--backbone-weights from unlabelled images."
+    )
+
+
 def type_name(component: Mapping[str, Any]) -> str:
     """A config's ``type`` without scope or module, whether it is a string or a class."""
     kind = component.get("type", "")

@@ -53,6 +53,15 @@ def make_record(
     return plain(record)
 
 
+def refuse_starting_weights(record: dict[str, Any], source: str) -> None:
+    """For what needs a trained model, and is given what ``distill`` wrote."""
+    if "distillation" in record:
+        raise InputError(
+            f"{source} holds a backbone's starting weights, not a trained model. Train from them "
+            "with --backbone-weights."
+        )
+
+
 def classes_of(checkpoint: dict[str, Any]) -> list[str] | None:
     meta = checkpoint["meta"]
     classes = record_of(checkpoint).get("classes") or meta.get("CLASSES")

@@ -9,6 +9,7 @@ from ..backbones.families import build_backbone
 from ..backbones.presets import block_kind
 from ..errors import InputError
 from ..weights.match import load_backbone
+from .checkpoints import refuse_starting_weights
 from .configs import backbone_owner, dicts_in, load_config
 from .inference import pipeline_of
 from .preprocessing import set_input
@@ -64,6 +65,7 @@ def follow_checkpoint(cfg: Config, record: dict[str, Any], exactly: bool) -> lis
 
 def config_of(record: dict[str, Any], source: str, named: str | None) -> Config:
     """The config that a checkpoint holds, or else the one that the user has named for it."""
+    refuse_starting_weights(record, source)
     if named:
         cfg = load_config(named)
         cfg.update(load_from=source, resume=False)

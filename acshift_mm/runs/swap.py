@@ -7,7 +7,7 @@ from typing import Any
 from mmengine.config import Config
 
 from ..backbones.arguments import pretrained_entry, unsupported
-from ..backbones.presets import block_kind, type_name
+from ..backbones.presets import block_kind, random_start_note, type_name
 from ..errors import InputError
 from ..layers.branches import BRANCHES
 from ..registry import ADAPTED, BACKBONES
@@ -175,10 +175,11 @@ def swap(cfg: Config, new: Mapping[str, Any], weights: str | None = None) -> lis
     if weights:
         return changes + set_weights(cfg, weights)
     if weights_fit(old, new):
-        return changes + ([f"Starting weights kept: {source}"] if source else [])
+        if source:
+            return [*changes, f"Starting weights kept: {source}"]
+        return changes + ([random_start_note(new)] if block_kind(new) else [])
     if not source or block_kind(old) or block_kind(new):
-        note = f"Note: {new['type']} starts from random weights, and needs a long schedule."
-        return [*changes, *set_weights(cfg, None), note]
+        return [*changes, *set_weights(cfg, None), random_start_note(new)]
     if not (sibling := _other_depth(source, _depth(old), _depth(new))):
         raise InputError(
             f"The starting weights {source} have depth {_depth(old)}, not {_depth(new)}. Name "

@@ -18,8 +18,8 @@ _BACKBONE_PART = re.compile(r"(conv1|bn1|gn1|stem|layer\d)\.")
 _RESNET_KEY = re.compile(
     r"(layer\d\.\d+\.)?((conv|bn|gn)\d|stem\.\d|downsample\.\d)\.(weight|bias|running_(mean|var))$"
 )
-# Arguments that change what weights mean without changing their shapes.
-_MEANING = ("neighborhood", "multi_shift")
+# A shift network's arguments that change what weights mean and not their shapes, with defaults.
+_MEANING = dict(neighborhood="4c", multi_shift=True)
 
 
 def is_resnet_key(key: str) -> bool:
@@ -90,6 +90,8 @@ def describe_misfits(keys: list[str], state: State, own: State) -> str:
 
 def check_meaning(backbone: nn.Module, checkpoint: dict[str, Any], source: str | Path) -> None:
     recorded = record_of(checkpoint).get("backbone", {})
+    if str(recorded.get("type")).endswith("ShiftResNet"):
+        recorded = _MEANING | recorded
     for name in _MEANING:
         value = getattr(backbone, name, None)
         if value is not None and recorded.get(name, value) != value:
@@ -120,9 +122,11 @@ def load_backbone(backbone: nn.Module, source: str | Path, prefix: str | None = 
     if extra := [key for key in state if key not in own]:
         problems.append(f"the backbone has no {some(extra, 2)}")
     if problems:
+        shifts = hasattr(backbone, "neighborhood")
         raise InputError(
             f"{source} holds another network than this {type(backbone).__name__}: "
             f"{'; '.join(problems)}. Give weights of the same family, depth, stem and norms."
+            + (" `acshift-mm distill` makes them from a ResNet." if shifts else "")
         )
 
     new = [key for key in own if key not in state and not key.endswith("num_batches_tracked")]

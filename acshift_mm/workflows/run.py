@@ -6,9 +6,9 @@ from typing import Any
 
 from mmengine.config import Config
 
-from ..backbones.presets import preset
+from ..backbones.presets import block_kind, preset, random_start_note, type_name
 from ..errors import InputError
-from ..runs.checkpoints import last_checkpoint
+from ..runs.checkpoints import last_checkpoint, refuse_starting_weights
 from ..runs.configs import apply_options, backbone_owner, load_config
 from ..runs.job import TASK_FLAGS, Job, Outcome
 from ..runs.messages import is_first_rank, say
@@ -17,7 +17,7 @@ from ..runs.ranks import check_launcher
 from ..runs.speed import keep_freed_memory
 from ..runs.start import check_start, set_weights, weights_of
 from ..runs.stored_config import follow_checkpoint
-from ..runs.swap import describe, identity, replace_backbone, swap
+from ..runs.swap import OURS, describe, identity, replace_backbone, swap
 from ..tasks import get_task, refuse_flags, task_name
 from ..weights.read import read_checkpoint, record_of
 
@@ -50,7 +50,11 @@ def _choose_backbone(cfg: Config, job: Job, loaded: dict[str, Any] | None) -> li
     if not loaded:
         if job.backbone:
             return swap(cfg, preset(job.backbone), weights)
-        return set_weights(cfg, weights) if weights else []
+        if weights:
+            return set_weights(cfg, weights)
+        backbone = backbone_owner(cfg).backbone
+        bare = block_kind(backbone) and not (weights_of(backbone) or cfg.model.get("init_cfg"))
+        return [random_start_note(backbone)] if bare and type_name(backbone) in OURS else []
     if weights and not cfg.resume:
         raise InputError(
             f"--backbone-weights would be overwritten by {cfg.load_from}. Leave one of them out."
@@ -89,6 +93,8 @@ def run(job: Job) -> Outcome:
         apply_options(cfg, {"randomness.seed": job.seed})
     _choose_checkpoint(cfg, job)
     loaded = read_checkpoint(cfg.load_from) if cfg.get("load_from") else None
+    if loaded:
+        refuse_starting_weights(record_of(loaded), cfg.load_from)
     for change in _choose_backbone(cfg, job, loaded):
         say(change)
     # Once more, so that what the user typed also wins over what the backbone brought with it.

@@ -117,7 +117,7 @@ def _field_figure() -> Figure:
 
 def visualize(source: str, image_path: Path, out_dir: Path, size: int | None) -> None:
     image, record = read_image(image_path), record_of(read_checkpoint(source))
-    if not record or record["task"] == "graph":
+    if not record or record.get("task") == "graph":
         raise InputError(f"{source} is not an image model that acshift-mm has trained.")
     figures = {"receptive_fields": _field_figure()}
     if type_name(record["backbone"]) in ("ACNetResNet", ADAPTED):

@@ -1,5 +1,5 @@
-# Multi-4C Shift-101 has no published weights. From random ones, batch-hard mining tends to
-# collapse, so this warms up and mines softly.
+# Multi-4C Shift-101 from random weights. Batch-hard mining then tends to collapse, so this warms up
+# and mines softly. With weights from `distill`, use trinet_r50_cuhk03.py and --backbone.
 _base_ = "./trinet_r50_cuhk03.py"
 
 model = dict(backbone=dict(type="ShiftResNet", depth=101, neighborhood="4c", init_cfg=None))

@@ -4,9 +4,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ...backbones.presets import PRESETS, hub_weights, preset, type_name
+from ...backbones.presets import PRESETS, hub_weights, preset, random_start_note, type_name
 from ...errors import InputError
-from ...runs.checkpoints import load_model
+from ...runs.checkpoints import load_model, refuse_starting_weights
 from ...runs.messages import say
 from ...runs.swap import OURS, describe, weights_fit
 from ...weights.read import read_checkpoint, record_of
@@ -22,7 +22,7 @@ def build(
     if source:
         backbone["init_cfg"] = dict(type="Pretrained", checkpoint=str(source))
     elif pretrained:
-        say(f"{name} has no published weights, and starts from random ones.")
+        say(f"{name} has no published weights. {random_start_note(backbone)}")
     model = ReidModel(backbone, "none", num_classes, loss)
     model.init_weights()
     return model
@@ -57,6 +57,7 @@ def restore(name: str, path: str) -> ReidModel | None:
         return None
     if not (record := record_of(checkpoint)):
         return load(dict(backbone=preset(name), head="none"), checkpoint, path) if ours else None
+    refuse_starting_weights(record, path)
     if record["task"] != "reid":
         raise InputError(f"{path} was trained for {record['task']}, not for re-ID.")
     needed, asked = record["backbone"], PRESETS.get(name, {})

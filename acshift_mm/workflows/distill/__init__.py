@@ -9,7 +9,6 @@ from mmengine.device import get_device
 from mmengine.dist import barrier, get_world_size
 
 from ...backbones.families import build_backbone
-from ...backbones.shift import ShiftResNet
 from ...errors import InputError
 from ...runs.checkpoints import last_checkpoint, plain
 from ...runs.files import atomic
@@ -72,7 +71,6 @@ def _student(record: dict[str, Any], teacher: Teacher) -> Any:
     # Through the state dict, which tells the backbone that its frozen stem is not random.
     student.load_state_dict(student.state_dict())
     to_scale(student, 1)
-    teacher.centred = isinstance(student, ShiftResNet)
     for net in (student, teacher.net):
         net.to(get_device(), memory_format=torch.channels_last)
     return student
@@ -103,13 +101,13 @@ def distill(settings: Settings) -> Path:
     if last == result:
         say(f"{result} is finished already.")
         return result
-    settings.folder().mkdir(parents=True, exist_ok=True)
 
     keep_freed_memory()
     torch.manual_seed(settings.seed)
     model, device = Distiller(_student(record, teacher), teacher), get_device()
     if not settings.steps and not can_fit(model.backbone):
         raise InputError(f"{settings.backbone} has no fit in closed form: give --steps above 0.")
+    settings.folder().mkdir(parents=True, exist_ok=True)
     crops = Crops(learned, settings.size, settings.seed, teacher.preprocessing)
     measured = Crops(held_out, settings.size, 0, teacher.preprocessing)
     progress = record["distillation"]["progress"]

@@ -65,10 +65,8 @@ def fit_block(block: Any, x: Tensor, source: Any, their_x: Tensor) -> Tensor:
     third = source.norm(3)(source.conv3(second.relu())) + source.downsample(their_x)
 
     first = first[:, _channel_order(block.shift, source, first.relu())]
-    # A centred teacher's input lacks the first row and column.
-    rim = x.shape[2] - their_x.shape[2]
     shifted = outer(x)
-    solve([(block.conv1, block.norm(1), shifted[:, :, rim:, rim:])], first)
+    solve([(block.conv1, block.norm(1), shifted)], first)
     a = average(block.norm(1)(block.conv1(shifted)).relu_(), block.pools[1])
 
     shifted, inner = block.shift(a), a if block.multi_shift else None
@@ -86,23 +84,25 @@ def fit_block(block: Any, x: Tensor, source: Any, their_x: Tensor) -> Tensor:
     return third.relu_()
 
 
+def _stage_input(net: Any, stage: int, images: Tensor) -> Tensor:
+    earlier = (getattr(net, name) for name in net.res_layers[:stage])
+    return nn.Sequential(*earlier)(net._run_stem(images))
+
+
 @torch.no_grad()
 def fit(student: Any, teacher: Teacher, crops: Crops, tell: Callable[[str], None]) -> None:
     """Each layer is solved from the student's own inputs, so it corrects the layers before it."""
     student.eval()
-    device = student.conv1.weight.device
-    stages = [getattr(student, name) for name in student.res_layers]
-    for stage, blocks in enumerate(stages):
+    for stage, name in enumerate(student.res_layers):
         pixels = (crops.size // 2 ** (stage + 2)) ** 2
         count = max(math.ceil(_PIXELS_PER_CHANNEL * student.feat_dim / pixels), _FEWEST_CROPS)
-        tell(f"Fitting stage {stage + 1} of {len(stages)} on {count} crops.")
-        ours, theirs = [], []
-        for images in crops.batches(count, device):
-            ours.append(nn.Sequential(*stages[:stage])(student._run_stem(images)))
-            theirs.append(teacher.stage_input(teacher.maps(images, stage)[-1], stage))
-        x, their_x = torch.cat(ours), torch.cat(theirs)
-        del ours, theirs
+        tell(f"Fitting stage {stage + 1} of {len(student.res_layers)} on {count} crops.")
+        batches = list(crops.batches(count, student.conv1.weight.device))
+        x, their_x = (
+            torch.cat([_stage_input(net, stage, images) for images in batches])
+            for net in (student, teacher.net)
+        )
         # Blocks beyond the teacher's keep their start, which passes the input on.
-        for block, source in zip(blocks, getattr(teacher.net, f"layer{stage + 1}"), strict=False):
+        for block, source in zip(getattr(student, name), getattr(teacher.net, name), strict=False):
             their_x = fit_block(block, x, source, their_x)
             x = block(x)

@@ -26,7 +26,7 @@ class Distiller(BaseModel):
 
     def _pairs(self, images: Tensor) -> Iterable[tuple[Tensor, Tensor]]:
         images = images.contiguous(memory_format=torch.channels_last)
-        return zip(self.backbone(images), self.teacher.maps(images)[1:], strict=True)
+        return zip(self.backbone(images), self.teacher.net(images), strict=True)
 
     def forward(self, inputs: Tensor, mode: str = "loss") -> dict[str, Tensor]:
         losses = {}

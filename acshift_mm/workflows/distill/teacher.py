@@ -4,9 +4,6 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from ...backbones.skeleton import DEPTHS, PlainResNet
 from ...errors import InputError
 from ...runs.preprocessing import CAFFE, RGB
@@ -17,31 +14,12 @@ from ...weights.read import read_checkpoint, record_of
 
 @dataclass
 class Teacher:
-    """``centred`` is for students that pool where a ResNet strides."""
-
     net: Any
     preprocessing: dict[str, Any]
-    centred: bool = False
 
     @property
     def base_channels(self) -> int:
         return self.net.layer1[0].conv1.out_channels
-
-    def stage_input(self, x: Tensor, stage: int) -> Tensor:
-        """A stride keeps the first pixel of two, and a pool lies between them.
-
-        Over three stages the maps drift almost half a pixel apart. Keeping the second pixel in
-        stages 2 and 4 holds them within a quarter.
-        """
-        return x[:, :, 1:, 1:] if self.centred and stage % 2 else x
-
-    @torch.no_grad()
-    def maps(self, images: Tensor, stages: int = 4) -> list[Tensor]:
-        """The stem's map, and those of the first ``stages``."""
-        maps = [self.net._run_stem(images)]
-        for stage, name in enumerate(self.net.res_layers[:stages]):
-            maps.append(getattr(self.net, name)(self.stage_input(maps[-1], stage)))
-        return maps
 
 
 def load_teacher(source: str) -> Teacher:
