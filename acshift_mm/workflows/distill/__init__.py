@@ -71,9 +71,8 @@ def _student(record: dict[str, Any], teacher: Teacher) -> Any:
     # Through the state dict, which tells the backbone that its frozen stem is not random.
     student.load_state_dict(student.state_dict())
     to_scale(student, 1)
-    for net in (student, teacher.net):
-        net.to(get_device(), memory_format=torch.channels_last)
-    return student
+    teacher.net.to(get_device(), memory_format=torch.channels_last)
+    return student.to(get_device())
 
 
 def _save(model: Distiller, record: dict[str, Any], path: Path) -> None:
@@ -113,27 +112,26 @@ def distill(settings: Settings) -> Path:
     progress = record["distillation"]["progress"]
     started -= progress[-1]["seconds"] if progress else 0
 
-    def report(step: int, moment: str | None = None) -> None:
+    def report(step: int) -> None:
+        if step:
+            count = _NORM_CROPS if step >= settings.steps else _MEASURED_CROPS
+            model.settle_norms(crops.batches(count, device))
         errors = [round(e, 4) for e in model.errors(measured.batches(_MEASURED_CROPS, device))]
-        progress.append(
-            dict(step=step, seconds=round(time.perf_counter() - started), errors=errors)
-        )
+        seconds = round(time.perf_counter() - started)
+        progress.append(dict(step=step, seconds=seconds, errors=errors))
         stages = "  ".join(f"stage {n}: {error:.3f}" for n, error in enumerate(errors, 1))
-        say(f"Error {moment or f'after step {step}'}, on held-out images:  {stages}")
+        say(f"Held-out error after {f'step {step}' if step else 'the fit'}:  {stages}")
 
     say(f"Learning from {len(learned)} images, and measuring on {len(held_out)} others.")
     if not last and can_fit(model.backbone):
         size = min(settings.size, _LARGEST_FITTED)
-        fit(
-            model.backbone, teacher, Crops(learned, size, settings.seed, teacher.preprocessing), say
-        )
-        report(0, "after the fit")
+        small = Crops(learned, size, settings.seed, teacher.preprocessing)
+        fit(model.backbone, teacher, small, say)
+        report(0)
     if settings.steps:
         runner = runner_for(model, crops, settings, last, report)
         runner.record = record
         runner.train()
-        model.settle_norms(crops.batches(_NORM_CROPS, device))
-        report(runner.iter, "with the final norms")
     if is_first_rank():
         _save(model, record, result)
     barrier()
