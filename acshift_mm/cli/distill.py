@@ -6,7 +6,7 @@ from pathlib import Path
 from .options import add_cfg_options, add_launcher
 
 
-def _steps(text: str) -> int:
+def _count(text: str) -> int:
     if int(text) < 0:
         raise argparse.ArgumentTypeError(f"{text} is not 0 or more")
     return int(text)
@@ -36,11 +36,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--data-root", type=Path, metavar="DIR", required=True, help="images, at any depth")
     add("--teacher", metavar="PATH", help="a ResNet: a path, a URL or hf://OWNER/REPO")
     add("--work-dir", type=Path, help="default: work_dirs/distill_PRESET")
-    add("--steps", type=_steps, help="of gradient descent, after the fit (default: 5000)")
+    add("--steps", type=_count, help="of gradient descent, after the fit (default: 1500)")
     add("--batch-size", type=_batch_size, help="crops per step and rank (default: 16)")
     add("--size", type=_size, help="a crop's side in pixels (default: 128)")
     add("--lr", type=_rate, help="the highest learning rate (default: 0.001)")
-    add("--seed", type=_steps, help="default: 0")
+    add("--seed", type=_count, help="default: 0")
     add("--amp", action="store_true", help="use mixed precision")
     add("--resume", action="store_true", help="go on from the work directory's last checkpoint")
     add_cfg_options(parser)
