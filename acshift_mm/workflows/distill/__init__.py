@@ -1,5 +1,6 @@
 """Starting weights for backbones that no ResNet checkpoint fits."""
 
+import shlex
 import time
 from pathlib import Path
 from typing import Any
@@ -135,5 +136,8 @@ def distill(settings: Settings) -> Path:
     if is_first_rank():
         _save(model, record, result)
     barrier()
-    say(f"Saved {result}. Use it with --backbone {settings.backbone} --backbone-weights {result}")
+    flags = ["--backbone", settings.backbone, "--backbone-weights", str(result)]
+    if settings.cfg_options:
+        flags += ["--cfg-options", *(f"{key}={v}" for key, v in settings.cfg_options.items())]
+    say(f"Saved. Train from it with {shlex.join(flags)}")
     return result

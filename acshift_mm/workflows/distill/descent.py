@@ -56,7 +56,8 @@ def _optimizer(model: Distiller, rate: float) -> torch.optim.Optimizer:
         dict(params=[p for p in trained if p.ndim > 1]),
         dict(params=[p for p in trained if p.ndim <= 1], lr=_NORM_RATE * rate),
     ]
-    return torch.optim.Adam(groups, rate, betas=(0.9, 0.95), fused=True)
+    # Before PyTorch 2.4, the fused step needs a GPU.
+    return torch.optim.Adam(groups, rate, betas=(0.9, 0.95), fused=torch.__version__ >= "2.4")
 
 
 def _schedule(steps: int) -> list[dict[str, Any]]:

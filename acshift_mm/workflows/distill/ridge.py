@@ -19,10 +19,10 @@ def ridge_before_relu(
     """
     mean = inputs.mean(0)
     centred = inputs - mean
-    gram = (centred.T @ centred).double()
+    gram = (centred.T @ centred).cpu().double()
     spread = gram.diagonal()
     spread += _PENALTY * (spread + 0.1 * spread.mean()) + 1e-8
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram)).float()
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram)).to(inputs)
 
     wanted, active, last = target.relu(), target > 0, None
     for _ in range(_PASSES):

@@ -1,3 +1,4 @@
+import shlex
 import subprocess
 import sys
 
@@ -127,6 +128,20 @@ def test_descent_serves_other_shapes(flags, tmp_path, monkeypatch, preset, famil
     assert all(map(float.__lt__, progress[-1]["errors"], progress[0]["errors"]))
     backbone = started_from(tmp_path / "backbone.pth", family, **arguments).eval()
     assert backbone(torch.randn(1, 3, 97, 65))[-1].isfinite().all()
+
+
+def test_the_printed_flags_train_a_classifier(flags, tmp_path, capsys):
+    form = ["--steps", 0, "--cfg-options", "model.backbone.multi_shift=False"]
+    assert cli("distill", *flags, *form, "--work-dir", tmp_path / "my weights") == 0
+    printed = shlex.split(capsys.readouterr().out.partition("Train from it with ")[2])
+    small = [
+        "model.backbone.base_channels=4",
+        "model.head.in_channels=128",
+        "train_cfg.max_epochs=1",
+    ]
+    config = ROOT / "configs/classification/acnet_r50_in1k.py"
+    assert cli("train", config, "--demo", "--work-dir", tmp_path, *printed, *small) == 0
+    assert read_json(tmp_path / "metrics.json")["starting_weights"] == printed[3]
 
 
 def test_two_ranks_write_one_file(flags, tmp_path):
