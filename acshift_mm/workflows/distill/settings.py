@@ -17,7 +17,7 @@ class Settings:
     data_root: Path
     teacher: str | None = None
     work_dir: Path | None = None
-    steps: int = 1500
+    steps: int = 1000
     batch_size: int = 16
     size: int = 128
     lr: float = 1e-3
