@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
 from ..layers import kernels
 from ..layers.fused import conv_norm
 from ..layers.shift import Shift
+from ..layers.strided import SAFE_CHANNELS, NarrowConv2d
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ def conv(
     in_channels: int, out_channels: int, size: int = 1, stride: int = 1, dilation: int = 1
 ) -> nn.Conv2d:
     padding = dilation * (size // 2)
-    layer = nn.Conv2d(in_channels, out_channels, size, stride, padding, dilation, bias=False)
+    kind = NarrowConv2d if size == 1 and stride > 1 and in_channels < SAFE_CHANNELS else nn.Conv2d
+    layer = kind(in_channels, out_channels, size, stride, padding, dilation, bias=False)
     nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
     return layer
 

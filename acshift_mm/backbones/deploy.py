@@ -9,6 +9,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.utils import fuse_conv_bn_eval
 
 from ..layers.adaptive import AdaptiveConv2d
+from ..layers.strided import NarrowConv2d
 
 
 class FoldedConv2d(nn.Module):
@@ -59,7 +60,8 @@ def fold(module: nn.Module) -> None:
         if type(child) is AdaptiveConv2d and child.folds:
             setattr(module, name, _fold_degrees(child).eval())
         elif isinstance(child, _BatchNorm) and child.track_running_stats:
-            if type(layer := getattr(module, before, None)) in (nn.Conv2d, FoldedConv2d):
+            layer = getattr(module, before, None)
+            if type(layer) in (nn.Conv2d, NarrowConv2d, FoldedConv2d):
                 setattr(module, before, _fold_norm(layer, child))
                 setattr(module, name, nn.Identity())
         else:

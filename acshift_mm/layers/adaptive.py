@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from . import kernels
 from .branches import BRANCHES, AdaptiveLayer
+from .strided import strided_pointwise
 
 # Folded kernels would add 5% to ResNet-50's training memory, most of it in the three largest.
 _MOST_TO_HOLD = 2**20
@@ -118,7 +119,7 @@ class AdaptiveConv2d(AdaptiveLayer):
             margins = [pad - step for pad, step in pads]
             x = F.pad(x, margins) if any(margins) else x
         kernel = (self.gain[:, None] * self.self_weight)[:, :, None, None]
-        return F.conv2d(x, kernel, stride=conv.stride, groups=conv.groups)
+        return strided_pointwise(x, kernel, None, conv.stride, conv.groups)
 
     def _local(self, x: Tensor) -> Tensor:
         conv = self.conv

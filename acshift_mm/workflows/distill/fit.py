@@ -27,7 +27,9 @@ def transplant(student: nn.Module, teacher: Teacher) -> None:
     theirs = dict(teacher.net.named_modules())
     for (name, conv), (norm_name, norm) in pairwise(student.named_modules()):
         source = theirs.get(name)
-        if type(conv) is type(source) is nn.Conv2d and conv.weight.shape == source.weight.shape:
+        if not (isinstance(conv, nn.Conv2d) and isinstance(source, nn.Conv2d)):
+            continue
+        if conv.weight.shape == source.weight.shape:
             conv.load_state_dict(source.state_dict())
             norm.load_state_dict(theirs[norm_name].state_dict())
 

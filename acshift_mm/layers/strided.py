@@ -1,0 +1,28 @@
+"""Strided 1×1 convolutions that are safe on few channels.
+
+On channels-last input with fewer channels than a vector register holds, oneDNN gives such a
+convolution wrong weight gradients, or hangs (github.com/uxlfoundation/oneDNN/issues/6035).
+Picking the pixels first leaves it no stride.
+"""
+
+from collections.abc import Sequence
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+SAFE_CHANNELS = 16
+
+
+def strided_pointwise(
+    x: Tensor, weight: Tensor, bias: Tensor | None, stride: Sequence[int], groups: int
+) -> Tensor:
+    if weight.shape[1] < SAFE_CHANNELS:
+        x, stride = x[:, :, :: stride[0], :: stride[1]], (1, 1)
+    return F.conv2d(x, weight, bias, stride, groups=groups)
+
+
+class NarrowConv2d(nn.Conv2d):
+    """For a 1×1 kernel with no padding."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return strided_pointwise(input, self.weight, self.bias, self.stride, self.groups)
