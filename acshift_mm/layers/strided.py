@@ -16,8 +16,8 @@ SAFE_CHANNELS = 16
 def strided_pointwise(
     x: Tensor, weight: Tensor, bias: Tensor | None, stride: Sequence[int], groups: int
 ) -> Tensor:
-    if weight.shape[1] < SAFE_CHANNELS:
-        x, stride = x[:, :, :: stride[0], :: stride[1]], (1, 1)
+    if weight.shape[1] < SAFE_CHANNELS and max(stride) > 1:
+        x, stride = F.avg_pool2d(x, 1, stride), (1, 1)  # Unlike a slice, this keeps the layout.
     return F.conv2d(x, weight, bias, stride, groups=groups)
 
 
