@@ -5,8 +5,6 @@ convolution wrong weight gradients, or hangs (github.com/uxlfoundation/oneDNN/is
 Picking the pixels first leaves it no stride.
 """
 
-from collections.abc import Sequence
-
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -14,7 +12,7 @@ SAFE_CHANNELS = 16
 
 
 def strided_pointwise(
-    x: Tensor, weight: Tensor, bias: Tensor | None, stride: Sequence[int], groups: int
+    x: Tensor, weight: Tensor, bias: Tensor | None, stride: tuple[int, ...], groups: int
 ) -> Tensor:
     if weight.shape[1] < SAFE_CHANNELS and max(stride) > 1:
         x, stride = F.avg_pool2d(x, 1, stride), (1, 1)  # Unlike a slice, this keeps the layout.
