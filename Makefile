@@ -9,8 +9,9 @@ CLASSIC := $(abspath .venv-classic)
 demo: .venv/installed
 	$(BIN)/python tools/train.py configs/mask_rcnn_acnet_r50_fpn.py --demo $(ARGS)
 
+# The tests' models are too small to keep two threads busy, so two workers get one each.
 test: .venv/installed
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 test-classic: $(CLASSIC)/installed
 	$(CLASSIC)/bin/python -m pytest $(ARGS)
@@ -23,7 +24,7 @@ lint: .venv/installed
 # mmcv requires the OpenCV build that needs libGL. Where that is missing, take the headless one.
 .venv/installed: setup.cfg
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -e ".[all,dev]"
+	$(BIN)/pip install --no-compile -e ".[all,dev]"
 	$(BIN)/python -c "import cv2" 2>/dev/null || { $(BIN)/pip uninstall -y opencv-python && \
 		$(BIN)/pip install --force-reinstall --no-deps opencv-python-headless; }
 	touch $@

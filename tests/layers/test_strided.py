@@ -39,7 +39,7 @@ def test_narrow_strided_layers_get_true_gradients_on_avx2(pytestconfig):
     """In a process of its own: oneDNN reads the variable once, and its fault can hang."""
     printed = subprocess.check_output(
         [sys.executable, "-c", GRADIENTS],
-        env=dict(os.environ, ONEDNN_MAX_CPU_ISA="AVX2"),
+        env=dict(os.environ, ONEDNN_MAX_CPU_ISA="AVX2", OMP_NUM_THREADS="2"),
         cwd=pytestconfig.rootpath,
         timeout=120,
     )
