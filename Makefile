@@ -4,6 +4,9 @@ BIN := .venv/bin
 CONDA ?= $(firstword $(shell command -v micromamba mamba conda) conda)
 CLASSIC := $(abspath .venv-classic)
 
+# pip compiles no bytecode below, so Python must keep that of the few modules that get imported.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-classic lint
 
 demo: .venv/installed
