@@ -1,0 +1,124 @@
+"""What the first release stored still opens, scores and resumes. See write_files.py."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from acshift_mm import ShiftResNet
+from tests.helpers import cli, read_json, scores
+
+HERE = Path(__file__).parent
+STORED = HERE / "files"
+DATA = dict(detection="shapes", classification="patterns", reid="people")
+DISTILL = "distill --backbone shift4c_r50 --teacher teacher.pth --data-root data/shapes --size 64"
+DISTILL += " --batch-size 4 --steps 4 --work-dir distill --resume"
+
+
+@pytest.fixture(autouse=True)
+def copy(tmp_path, monkeypatch):
+    """The user's folder, moved to another place."""
+    for folder in (STORED, HERE / "configs"):
+        shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    shutil.unpack_archive(tmp_path / "data.zip", tmp_path)
+    monkeypatch.chdir(tmp_path)
+
+
+def data(task):
+    if task in ("reid", "graph"):
+        pytest.importorskip(dict(reid="torchreid", graph="torch_geometric")[task])
+    return ["--data-root", f"data/{DATA[task]}"] if task in DATA else ["--demo"]
+
+
+def opened(path):
+    return torch.load(path, weights_only=True)
+
+
+@pytest.mark.parametrize(
+    "task, config, checkpoint",
+    [
+        ("detection", "detection.py", "epoch_20.pth"),
+        ("classification", "classification.py", "epoch_4.pth"),
+        ("classification", "classification/classification.py", "epoch_4.pth"),
+        ("reid", "reid.py", "iter_4.pth"),
+    ],
+)
+def test_checkpoints_and_saved_configs_give_the_stored_scores(task, config, checkpoint):
+    assert cli("test", config, f"{task}/{checkpoint}", *data(task), "--work-dir", "scored") == 0
+    assert scores("scored") == pytest.approx(scores(STORED / task), abs=2e-3)
+
+
+def test_a_graph_model_gives_its_stored_score():
+    assert cli("test", "graph.py", "graph/seed_0.pth", *data("graph"), "--work-dir", "scored") == 0
+    stored = read_json(STORED / "graph/metrics.json")["accuracies"][0]
+    assert scores("scored")["graph/accuracy"] == pytest.approx(stored)
+
+
+def test_a_detector_finds_the_stored_boxes():
+    assert cli("infer", "detection/epoch_20.pth", "data/shapes/val", "--score-thr", 0) == 0
+    found = read_json("outputs/predictions.json")[0]["objects"][:3]
+    stored = read_json(STORED / "detection/detections.bbox.json")[:3]
+    for key in ("score", "bbox"):
+        np.testing.assert_allclose([o[key] for o in found], [o[key] for o in stored], atol=0.01)
+
+
+def test_a_classifier_gives_the_stored_probabilities():
+    def probabilities(folder):
+        rows = read_json(Path(folder, "predictions.json"))
+        return {(n, c["class"]): c["score"] for n, row in enumerate(rows) for c in row["classes"]}
+
+    assert cli("infer", "classification/epoch_4.pth", "data/patterns/val") == 0
+    stored = probabilities(STORED / "classification")
+    assert probabilities("outputs") == pytest.approx(stored, abs=1e-4)
+
+
+def test_a_reid_model_gives_the_stored_embeddings():
+    assert cli("infer", "reid/iter_4.pth", Path(data("reid")[1], "query")) == 0
+    now, then = (np.load(Path(f, "embeddings.npz")) for f in ("outputs", STORED / "reid"))
+    np.testing.assert_allclose(now["embeddings"], then["embeddings"], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "task, longer, checkpoint, steps",
+    [
+        ("detection", "train_cfg.max_epochs=21", "epoch_21.pth", 84),
+        ("reid", "schedule.steps=6", "iter_6.pth", 6),
+    ],
+)
+def test_runs_resume_with_their_optimiser(task, longer, checkpoint, steps):
+    flags = [*data(task), "--work-dir", task, "--resume", "--cfg-options", longer]
+    assert cli("train", f"{task}.py", *flags) == 0
+    optimizer = opened(f"{task}/{checkpoint}")["optimizer"]
+    assert {int(state["step"]) for state in optimizer["state"].values()} >= {steps}
+    now, then = (read_json(Path(f, task, "metrics.json")) for f in (".", STORED))
+    assert now["steps"] == steps and now["seed"] == 0
+    assert all(type(now[key]) is type(then[key]) for key in then)
+
+
+def test_a_graph_run_keeps_its_finished_seed():
+    assert cli("train", "graph.py", *data("graph"), "--work-dir", "graph", "--resume") == 0
+    assert Path("graph/seed_0.pth").read_bytes() == (STORED / "graph/seed_0.pth").read_bytes()
+    now, then = (read_json(Path(f, "graph/metrics.json")) for f in (".", STORED))
+    assert now["accuracies"][0] == pytest.approx(then["accuracies"][0])
+    assert then.keys() <= now.keys()
+
+
+def test_distilled_weights_load_whole():
+    backbone = ShiftResNet(50, base_channels=2, pretrained="distill/backbone.pth")
+    backbone.init_weights()
+    stored = opened("distill/backbone.pth")["state_dict"]
+    torch.testing.assert_close(dict(backbone.state_dict()), dict(stored), rtol=0, atol=0)
+
+
+def test_a_distillation_resumes(monkeypatch):
+    monkeypatch.setattr("acshift_mm.workflows.distill.descent._ROUND", 2)
+    Path("distill/backbone.pth").unlink()
+    assert cli(*DISTILL.split()) == 0
+    now, then = (
+        opened(Path(folder, "distill/backbone.pth"))["meta"]["acshift_mm"]["distillation"]
+        for folder in (".", STORED)
+    )
+    assert [point["step"] for point in now["progress"]] == [0, 2, 4]
+    assert now["progress"][-1]["errors"] == pytest.approx(then["progress"][-1]["errors"], abs=0.02)
