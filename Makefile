@@ -23,6 +23,7 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 
 # mmcv requires the OpenCV build that needs libGL. Where that is missing, take the headless one.
 .venv/installed: setup.cfg

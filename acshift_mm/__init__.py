@@ -1,20 +1,20 @@
 """ACNet and shift ResNet backbones for OpenMMLab.
 
-Importing the package loads no other library. It puts the ops bridge in place, and the backbones
-join each library's registry as soon as that library is imported, before or after us.
+Importing the package loads neither PyTorch nor OpenMMLab. It puts the ops bridge in place, and
+the backbones join each library's registry as soon as that library is imported, before or after us.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from . import compat, registry
+from . import compat, integrations
 from .version import __version__
 
 if TYPE_CHECKING:
     from .backbones.acnet import ACNetResNet
     from .backbones.adapt import make_adaptive
     from .backbones.shift import ShiftResNet
-    from .workflows.swap_config import swap_backbone
+    from .commands.swap_config import swap_backbone
 
 # ACNetConv is public too. It needs the graph extra, so `import *` leaves it out.
 __all__ = ["ACNetResNet", "ShiftResNet", "__version__", "make_adaptive", "swap_backbone"]
@@ -23,10 +23,10 @@ _HOMES = {
     "ACNetResNet": ".backbones.acnet",
     "AdaptiveBackbone": ".backbones.adapt",
     "ACNetConv": ".layers.graph",
-    "PlainResNet": ".backbones.skeleton",
+    "PlainResNet": ".backbones.resnet",
     "make_adaptive": ".backbones.adapt",
     "ShiftResNet": ".backbones.shift",
-    "swap_backbone": ".workflows.swap_config",
+    "swap_backbone": ".commands.swap_config",
 }
 
 
@@ -38,4 +38,4 @@ def __getattr__(name: str) -> Any:
 
 
 compat.install()
-registry.install()
+integrations.install()

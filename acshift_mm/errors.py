@@ -7,7 +7,7 @@ class InputError(ValueError):
     """Bad arguments, files or settings. The command line prints it without a traceback."""
 
 
-def some(items: Iterable[object], limit: int = 4) -> str:
+def format_list(items: Iterable[object], limit: int = 4) -> str:
     """The first few of ``items``, for a message."""
     names = [str(item) for item in items]
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""

@@ -9,10 +9,10 @@ from pathlib import Path
 import torch
 from torchvision.models import ResNet50_Weights
 
-from acshift_mm.runs.images import images_in, read_image
-from acshift_mm.runs.stored_config import stored_backbone
-from acshift_mm.weights.read import read_checkpoint, record_of
-from acshift_mm.workflows.distill.teacher import load_teacher
+from acshift_mm.checkpoint.read import read_checkpoint
+from acshift_mm.commands.distill.teacher import load_teacher
+from acshift_mm.config.stored import stored_backbone
+from acshift_mm.data.images import images_in, read_image
 
 # Resizes to 256 px and takes the central 224.
 prepare = ResNet50_Weights.IMAGENET1K_V1.transforms()
@@ -27,11 +27,11 @@ def logits(backbone, classifier):
 
 wanted = {}
 for source in sys.argv[2:]:
-    record = record_of(read_checkpoint(source))
-    teacher = record["distillation"]["teacher"]
-    state = read_checkpoint(teacher)["state_dict"]
+    weights = read_checkpoint(source)
+    teacher = weights.record["distillation"]["teacher"]
+    state = read_checkpoint(teacher).state_dict
     if teacher not in wanted:
         wanted[teacher] = logits(load_teacher(teacher).net, state).argmax(1, keepdim=True)
-    hits = logits(stored_backbone(record["backbone"], source), state).topk(5)[1] == wanted[teacher]
+    hits = logits(stored_backbone(weights.backbone, weights), state).topk(5)[1] == wanted[teacher]
     first, five = hits[:, 0].float().mean(), hits.any(1).float().mean()
     print(f"{source}: first for {first:.3f} of {len(images)} images, in the top 5 for {five:.3f}")

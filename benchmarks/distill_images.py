@@ -13,7 +13,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from acshift_mm.runs.images import images_in, read_image
+from acshift_mm.data.images import images_in, read_image
 
 WIDTH, HEIGHT, COLUMNS, ROWS = 64, 160, 8, 3
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from acshift_mm.compat.torchreid_layouts import reid_module
-from acshift_mm.runs.metrics import peak_memory_mb
+from acshift_mm.engine.metrics import peak_memory_mb
 from acshift_mm.tasks.reid.crops import Crop
 from acshift_mm.tasks.reid.ranking import distance_rows, evaluate
 from acshift_mm.tasks.reid.reranking import reranked_rows

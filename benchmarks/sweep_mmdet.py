@@ -17,10 +17,12 @@ import torch
 from mmengine.config import Config
 from mmengine.registry import init_default_scope
 
-from acshift_mm.backbones.presets import preset, type_name
+from acshift_mm.backbones.family import type_name
+from acshift_mm.backbones.presets import preset
+from acshift_mm.config.editor import ConfigEditor
+from acshift_mm.config.loading import backbone_owner, library_configs, load_config
+from acshift_mm.config.swap import swap
 from acshift_mm.errors import InputError
-from acshift_mm.runs.configs import backbone_owner, library_configs, load_config
-from acshift_mm.runs.swap import swap
 
 FAMILIES = ("acnet", "shift4c")
 
@@ -50,7 +52,7 @@ def outcome(cfg: Config, family: str | None) -> str:
     cfg = copy.deepcopy(cfg)
     try:
         if family:
-            swap(cfg, preset(f"{family}_r{backbone_owner(cfg).backbone.depth}"))
+            swap(ConfigEditor(cfg), preset(f"{family}_r{backbone_owner(cfg).backbone.depth}"))
         build(cfg)
     except InputError as error:
         return f"refused: {error}"

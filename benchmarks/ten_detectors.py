@@ -9,10 +9,10 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
-from acshift_mm.backbones.presets import type_name
-from acshift_mm.runs.configs import dicts_in, load_config
-from acshift_mm.runs.job import Job
-from acshift_mm.workflows.run import run
+from acshift_mm.backbones.family import type_name
+from acshift_mm.commands.run import run
+from acshift_mm.config.job import Job
+from acshift_mm.config.loading import dicts_in, load_config
 
 CONFIGS = (
     "faster-rcnn_r50_fpn_1x_coco",
@@ -51,7 +51,7 @@ def main() -> None:
     root, lines = parser.parse_args().coco, []
     with tempfile.TemporaryDirectory() as folder:
         for name, (backbone, weights) in product(CONFIGS, STARTS.items()):
-            job = Job(small_copy(name, folder), None, Path(folder), backbone, weights, root)
+            job = Job(small_copy(name, folder), None, Path(folder, "work"), backbone, weights, root)
             outcome = run(replace(job, cfg_options=SHORT))
             lines.append(
                 f"{name} {backbone}: {outcome.facts['steps']} step, {min(outcome.metrics)}"

@@ -1,1 +1,5 @@
-"""The backbones, and the names that ``--backbone`` knows them by."""
+"""The networks. Each family registers itself as its file is imported here."""
+
+from . import acnet as acnet
+from . import resnet as resnet
+from . import shift as shift

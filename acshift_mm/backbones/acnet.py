@@ -1,28 +1,78 @@
 """ACNet (Wang, Wang, Lin, CVPR 2019): a ResNet whose 3×3 convolutions are adaptively connected."""
 
+from collections.abc import Hashable, Sequence
 from typing import Any
 
-from .adapt import Form
+from ..checkpoint.read import Settings
+from ..layers.branches import BRANCHES
+from .adapt import FORM_ARGS, AdaptiveBackbone, Form
+from .family import Family, register_family
 from .skeleton import ResNetSkeleton
 
 
 class ACNetResNet(ResNetSkeleton):
-    """ACNet. A ResNet checkpoint of the same depth gives the same maps in it, if it has 3×3s.
+    """ACNet. A ResNet checkpoint of the same depth gives the same feature maps, if it has 3×3s.
 
     Args:
-        depth: 50, 60, 101 or 152, or 32 for CIFAR's three stages of basic blocks.
+        depth: 18, 34, 50, 60, 101 or 152, or 32 for CIFAR's three stages.
         connection: What the importance degrees depend on. ``"dataset"``: nothing. ``"position"``:
             the place in the map. ``"pixel"``: the features there. ``"generalized"``: the same,
             with 1×1 weights only.
-        **arguments: Those of mmdet's and mmpretrain's ``ResNet``, and these:
+        branches: Of ``"self"``, ``"local"`` and ``"global"``, those that exist.
+        fixed_degrees: Every degree is 1.
+        position_encoding: For ``"generalized"``. ``False`` makes its sums averages.
+        image_size: For ``"position"``, the size of the training images.
+        **resnet: The arguments of mmdet's and mmpretrain's ``ResNet``, and ``cifar_stem``.
 
-            - ``branches``: of ``"self"``, ``"local"`` and ``"global"``, those that exist.
-            - ``fixed_degrees``: every degree is 1.
-            - ``position_encoding``: for ``"generalized"``; ``False`` makes its sums averages.
-            - ``image_size``: for ``"position"``, the training size; 224 by default.
+    Example:
+        >>> backbone = ACNetResNet(depth=18, out_indices=(2, 3))
+        >>> [tuple(maps.shape) for maps in backbone(torch.randn(2, 3, 64, 64))]
+        [(2, 256, 4, 4), (2, 512, 2, 2)]
     """
 
-    def __init__(self, depth: int = 50, connection: str = "dataset", **arguments: Any) -> None:
-        form = Form.take(connection, arguments)
-        super().__init__(depth, **arguments)
+    def __init__(
+        self,
+        depth: int = 50,
+        connection: str = "dataset",
+        *,
+        branches: Sequence[str] = BRANCHES,
+        fixed_degrees: bool = False,
+        position_encoding: bool = True,
+        image_size: int | Sequence[int] = 224,
+        **resnet: Any,
+    ) -> None:
+        form = Form(connection, branches, fixed_degrees, position_encoding, image_size)
+        super().__init__(depth, **resnet)
         form.adapt_stages(self)
+
+
+def _block_kind(settings: Settings) -> Hashable:
+    connection, branches = settings["connection"], sorted(settings["branches"])
+    has_3x3 = connection != "generalized" and "local" in branches
+    return None if has_3x3 else (connection, *branches)
+
+
+_ABLATIONS: dict[str, Settings] = {
+    "no_global": dict(connection="dataset", branches=("self", "local")),
+    "no_local": dict(connection="dataset", branches=("self", "global")),
+    "fixed": dict(connection="dataset", fixed_degrees=True),
+    "no_encoding": dict(connection="generalized", position_encoding=False),
+}
+
+register_family(
+    Family(
+        ACNetResNet,
+        presets={
+            **{f"acnet_r{n}": dict(depth=n, connection="dataset") for n in (18, 34, 50, 101)},
+            **{
+                f"acnet_{connection}_r{depth}": dict(depth=depth, connection=connection)
+                for connection in ("position", "pixel", "generalized")
+                for depth in (50, 101)
+            },
+            **{f"acnet_{name}_r50": dict(depth=50, **args) for name, args in _ABLATIONS.items()},
+        },
+        arch_args=FORM_ARGS,
+        block_kind=_block_kind,
+        wrapper=AdaptiveBackbone,
+    )
+)

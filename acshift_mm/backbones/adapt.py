@@ -71,12 +71,6 @@ class Form:
                     f"connection={self.connection!r} cannot apply {field.name}={value!r}."
                 )
 
-    @classmethod
-    def take(cls, connection: str, arguments: dict[str, Any]) -> "Form":
-        """Removes its fields from ``arguments``."""
-        names = [field.name for field in fields(cls) if field.name in arguments]
-        return cls(connection, **{name: arguments.pop(name) for name in names})
-
     @property
     def keeps_outputs(self) -> bool:
         return self.connection != "generalized" and "local" in self.branches
@@ -98,13 +92,16 @@ class Form:
         setattr(parent, name, layer if conv.weight.requires_grad else layer.requires_grad_(False))
 
     def adapt_stages(self, resnet: Any) -> None:
-        resnet.connection = self.connection
+        resnet.connection, resnet.branches = self.connection, self.branches
         image = (self.image_size,) * 2 if isinstance(self.image_size, int) else self.image_size
         stride = 1 if getattr(resnet, "cifar_stem", False) else 4
         for block in (block for stage in resnet.res_layers for block in getattr(resnet, stage)):
             stride *= block.conv1.stride[0] * block.conv2.stride[0]
             for name in _spatial_children(block):
                 self.adapt(block, name, [math.ceil(side / stride) for side in image])
+
+
+FORM_ARGS = tuple(field.name for field in fields(Form))
 
 
 def _refuse_lossy(form: Form, what: str) -> None:
@@ -122,8 +119,15 @@ def make_adaptive(module: Module, connection: str = "dataset", **ablations: Any)
     ``strict=False``. Call this after initialising weights, and before building an optimiser.
 
     Args:
+        module: Any network or part of one, such as an FPN.
         connection: ``"dataset"``, ``"pixel"``, or ``"position"`` with 7×7 logits.
         **ablations: ``branches`` and ``fixed_degrees``, as for ``ACNetResNet``.
+
+    Example:
+        >>> model, x = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3)), torch.randn(1, 3, 9, 9)
+        >>> before = model(x)
+        >>> torch.allclose(make_adaptive(model)(x), before, atol=1e-6)
+        True
     """
     form = Form(connection, **ablations)
     _refuse_lossy(form, "make_adaptive")
@@ -136,16 +140,27 @@ def make_adaptive(module: Module, connection: str = "dataset", **ablations: Any)
     return module
 
 
-def AdaptiveBackbone(base: str, connection: str = "dataset", **arguments: Any) -> nn.Module:
+class AdaptiveBackbone:
     """ACNet over a library's own ResNet or ResNeXt, with its groups, DCN and plugins.
+
+    The result is an instance of ``base``, so that the library treats it as its own.
 
     Args:
         base: The backbone's type in the registry, such as ``"mmdet.ResNeXt"``.
         connection: As for ``ACNetResNet``. A deformable convolution becomes the local branch.
-        **arguments: The form's other arguments, and those of ``base``.
+        **arguments: ``ACNetResNet``'s choices for its layer, and the arguments of ``base``.
+
+    Example:
+        >>> backbone = AdaptiveBackbone("mmdet.ResNeXt", depth=50, groups=32, base_width=4)
+        >>> type(backbone.layer1[0].conv2).__name__
+        'AdaptiveConv2d'
     """
-    form = Form.take(connection, arguments)
-    _refuse_lossy(form, "A backbone with groups, DCN or plugins")
-    resnet = MODELS.build(dict(arguments, type=base))
-    form.adapt_stages(resnet)
-    return resnet
+
+    def __new__(cls, base: str, connection: str = "dataset", **arguments: Any) -> nn.Module:  # type: ignore[misc]
+        form = Form(
+            connection, **{key: arguments.pop(key) for key in FORM_ARGS if key in arguments}
+        )
+        _refuse_lossy(form, "A backbone with groups, DCN or plugins")
+        resnet = MODELS.build(dict(arguments, type=base))
+        form.adapt_stages(resnet)
+        return resnet

@@ -1,19 +1,23 @@
-"""ResNet's blocks, with mmdet's parameter names."""
+"""ResNet's blocks, with mmdet's parameter names.
 
-from contextlib import nullcontext
+mmcv is imported on first use: this file loads with mmengine, which mmcv itself imports.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import wraps
+from typing import TypeVar
 
 import torch
-from mmcv.cnn import build_norm_layer
-from mmcv.cnn.bricks import DropPath
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
 
-from ..layers import kernels
-from ..layers.fused import conv_norm
-from ..layers.shift import Shift
+from ..checkpoint.read import Settings
+from ..eager import is_eager
 from ..layers.strided import SAFE_CHANNELS, NarrowConv2d
+from ..ops import fusable
+
+Block = TypeVar("Block", bound="ResidualBlock")
 
 
 @dataclass(frozen=True)
@@ -27,9 +31,14 @@ class BlockSpec:
     dilation: int
     style: str
     avg_down: bool
-    norm_cfg: dict[str, Any]
+    norm_cfg: Settings
     with_cp: bool
     drop_path_rate: float
+
+    @property
+    def strides(self) -> tuple[int, int]:
+        """Of a bottleneck's first two convolutions."""
+        return (1, self.stride) if self.style == "pytorch" else (self.stride, 1)
 
 
 def conv(
@@ -42,82 +51,114 @@ def conv(
     return layer
 
 
-class Bottleneck(nn.Module):
-    """1×1, 3×3 and 1×1 convolutions around a shortcut."""
+def named_norm(norm_cfg: Settings, channels: int, number: int | str = "") -> tuple[str, nn.Module]:
+    """A norm and mmdet's name for it, such as ``bn1`` or ``gn1``."""
+    from mmcv.cnn import build_norm_layer
 
-    def __init__(self, spec: BlockSpec) -> None:
-        super().__init__()
-        self.with_cp = spec.with_cp
-        self.norm_names = []
-        # Layers are added in the order they run, which mmcv's norm folding relies on.
-        for index, layer in enumerate(self._convs(spec), 1):
-            self.add_module(f"conv{index}", layer)
-            name, norm = build_norm_layer(spec.norm_cfg, layer.out_channels, postfix=index)
-            self.add_module(name, norm)
-            self.norm_names.append(name)
-        reshapes = spec.stride != 1 or spec.in_channels != spec.out_channels
-        self.downsample = nn.Sequential(*self._projection(spec)) if reshapes else nn.Identity()
-        self.drop_path = DropPath(spec.drop_path_rate) if spec.drop_path_rate else nn.Identity()
+    return build_norm_layer(norm_cfg, channels, postfix=number)
+
+
+def average_pool(stride: int) -> nn.AvgPool2d:
+    """Pools to the size that a strided convolution gives: odd sizes round up."""
+    return nn.AvgPool2d(stride, ceil_mode=True, count_include_pad=False)
+
+
+def checkpointed(forward: Callable[[Block, Tensor], Tensor]) -> Callable[[Block, Tensor], Tensor]:
+    """Under ``with_cp``, compute ``forward`` again in the backward pass in place of saving it."""
+
+    @wraps(forward)
+    def run(self: Block, x: Tensor) -> Tensor:
+        if not (self.with_cp and torch.is_grad_enabled()):
+            return forward(self, x)
+        # The re-entrant form clashes with DDP, and skips blocks whose input is frozen.
+        if not is_eager(x):
+            return checkpoint(forward, self, x, use_reentrant=False)
+        # An early stop would come before a fused last norm has updated its statistics.
+        with set_checkpoint_early_stop(False):
+            return checkpoint(forward, self, x, use_reentrant=False)
+
+    return run
+
+
+class ResidualBlock(nn.Module):
+    """The modules of a block: ``convs``, a norm after each, a ReLU and the shortcut."""
 
     conv1: nn.Module
     conv2: nn.Module
     conv3: nn.Module
 
-    def norm(self, index: int) -> Any:
-        return getattr(self, self.norm_names[index - 1])
+    def __init__(self, spec: BlockSpec, *convs: nn.Conv2d) -> None:
+        from mmcv.cnn.bricks import DropPath
 
-    def _convs(self, spec: BlockSpec) -> tuple[nn.Module, ...]:
-        first, second = (1, spec.stride) if spec.style == "pytorch" else (spec.stride, 1)
-        return (
-            conv(spec.in_channels, spec.width, stride=first),
-            conv(spec.width, spec.width, 3, second, spec.dilation),
+        super().__init__()
+        self.with_cp = spec.with_cp
+        self.norm_names = []
+        # Each norm is listed after its convolution, which norm folding relies on.
+        for number, layer in enumerate(convs, 1):
+            name, norm = named_norm(spec.norm_cfg, layer.out_channels, number)
+            self.add_module(f"conv{number}", layer)
+            self.add_module(name, norm)
+            self.norm_names.append(name)
+        self.relu = nn.ReLU(inplace=True)
+        reshapes = spec.stride != 1 or spec.in_channels != spec.out_channels
+        self.downsample = nn.Sequential(*self._projection(spec)) if reshapes else nn.Identity()
+        self.drop_path = DropPath(spec.drop_path_rate) if spec.drop_path_rate else nn.Identity()
+
+    def _projection(self, spec: BlockSpec) -> list[nn.Module]:
+        return [
+            *([average_pool(spec.stride)] if spec.avg_down else []),
+            conv(spec.in_channels, spec.out_channels, stride=1 if spec.avg_down else spec.stride),
+            named_norm(spec.norm_cfg, spec.out_channels)[1],
+        ]
+
+    @property
+    def norm1(self) -> nn.Module:
+        return getattr(self, self.norm_names[0])
+
+    @property
+    def norm2(self) -> nn.Module:
+        return getattr(self, self.norm_names[1])
+
+    @property
+    def norm3(self) -> nn.Module:
+        return getattr(self, self.norm_names[2])
+
+
+class Bottleneck(ResidualBlock):
+    """1×1, 3×3 and 1×1 convolutions around a shortcut."""
+
+    def __init__(self, spec: BlockSpec) -> None:
+        super().__init__(
+            spec,
+            conv(spec.in_channels, spec.width, stride=spec.strides[0]),
+            conv(spec.width, spec.width, 3, spec.strides[1], spec.dilation),
             conv(spec.width, spec.out_channels),
         )
 
-    def _projection(self, spec: BlockSpec) -> list[nn.Module]:
-        pool = nn.AvgPool2d(spec.stride, ceil_mode=True, count_include_pad=False)
-        return [
-            *([pool] if spec.avg_down else []),
-            conv(spec.in_channels, spec.out_channels, stride=1 if spec.avg_down else spec.stride),
-            build_norm_layer(spec.norm_cfg, spec.out_channels)[1],
-        ]
-
-    def _shortcut(self, x: Tensor) -> Tensor:
-        if type(self.downsample) is not nn.Sequential or kernels.is_hooked(self.downsample):
-            return self.downsample(x)
-        *pool, projection, norm = self.downsample
-        return conv_norm(pool[0](x) if pool else x, projection, norm, relu=False)
-
-    def _join(self, branch: Tensor, x: Tensor, shift: Shift | None = None) -> Tensor:
-        """The last convolution and norm of the ``branch``, and the shortcut from ``x``."""
-        last = len(self.norm_names)
-        layers = (getattr(self, f"conv{last}"), self.norm(last), shift)
-        if isinstance(self.drop_path, nn.Identity):
-            return conv_norm(branch, *layers, residual=self._shortcut(x))
-        branch = self.drop_path(conv_norm(branch, *layers, relu=False))
-        return branch.add_(self._shortcut(x)).relu_()
-
-    def _forward(self, x: Tensor) -> Tensor:
-        a = conv_norm(x, self.conv1, self.norm(1))
-        return self._join(conv_norm(a, self.conv2, self.norm(2)), x)
-
+    @fusable
+    @checkpointed
     def forward(self, x: Tensor) -> Tensor:
-        if self.with_cp and torch.is_grad_enabled():
-            # The re-entrant form clashes with DDP, and skips blocks whose input is frozen.
-            # An early stop would come before the kernels' last norm has updated its statistics.
-            with set_checkpoint_early_stop(False) if kernels.cpu_serves(x) else nullcontext():
-                return checkpoint(self._forward, x, use_reentrant=False)
-        return self._forward(x)
+        a = self.relu(self.norm1(self.conv1(x)))
+        b = self.relu(self.norm2(self.conv2(a)))
+        y = self.drop_path(self.norm3(self.conv3(b)))
+        y += self.downsample(x)
+        return self.relu(y)
 
 
-class BasicBlock(Bottleneck):
-    """Two 3×3 convolutions around the same shortcut."""
+class BasicBlock(ResidualBlock):
+    """Two 3×3 convolutions around a shortcut."""
 
-    def _convs(self, spec: BlockSpec) -> tuple[nn.Module, ...]:
-        return (
+    def __init__(self, spec: BlockSpec) -> None:
+        super().__init__(
+            spec,
             conv(spec.in_channels, spec.width, 3, spec.stride, spec.dilation),
             conv(spec.width, spec.out_channels, 3),
         )
 
-    def _forward(self, x: Tensor) -> Tensor:
-        return self._join(conv_norm(x, self.conv1, self.norm(1)), x)
+    @fusable
+    @checkpointed
+    def forward(self, x: Tensor) -> Tensor:
+        a = self.relu(self.norm1(self.conv1(x)))
+        y = self.drop_path(self.norm2(self.conv2(a)))
+        y += self.downsample(x)
+        return self.relu(y)

@@ -6,48 +6,69 @@ from typing import Any
 from torch import Tensor, nn
 
 from ..errors import InputError
-from ..layers.fused import conv_norm
-from ..layers.pooling import average
 from ..layers.shift import NEIGHBORHOODS, Shift
+from ..ops import fusable
 from .arguments import choice
-from .block import BlockSpec, Bottleneck, conv
-from .skeleton import BASIC_DEPTH, ResNetSkeleton
+from .block import BlockSpec, ResidualBlock, average_pool, checkpointed, conv
+from .family import Family, register_family
+from .skeleton import BASIC_DEPTHS, ResNetSkeleton
 
 FLAT_DEPTH, FLAT_BLOCKS = 35, (1, 1, 8, 1)
 
 
-class ShiftBottleneck(Bottleneck):
-    """Three 1×1 convolutions: with a shift before each and an inner residual, or one shift."""
+def _default_depth(flatten: bool) -> int:
+    return FLAT_DEPTH if flatten else 101
 
-    def __init__(self, spec: BlockSpec, neighborhood: str, multi_shift: bool) -> None:
-        super().__init__(spec)
-        self.multi_shift = multi_shift
-        self.shift = Shift(neighborhood, spec.dilation)
-        # As ResNet's stride does, the pooling comes first in the Caffe style.
-        self.pools = (1, spec.stride) if spec.style == "pytorch" else (spec.stride, 1)
-        self.shortcut_pool = spec.stride if spec.avg_down else 1
 
-    def _convs(self, spec: BlockSpec) -> tuple[nn.Module, nn.Module, nn.Module]:
-        return (
+def _pool(stride: int) -> nn.Module:
+    return nn.Identity() if stride == 1 else average_pool(stride)
+
+
+class ShiftBlock(ResidualBlock):
+    """Three 1×1 convolutions and a shift. Average pooling stands where ResNet has a stride."""
+
+    def __init__(self, spec: BlockSpec, neighborhood: str) -> None:
+        super().__init__(
+            spec,
             conv(spec.in_channels, spec.width),
             conv(spec.width, spec.width),
             conv(spec.width, spec.out_channels),
         )
+        self.shift = Shift(neighborhood, spec.dilation)
+        self.pool1, self.pool2 = map(_pool, spec.strides)
+        self.shortcut_pool = _pool(spec.stride if spec.avg_down else 1)
 
     def _projection(self, spec: BlockSpec) -> list[nn.Module]:
         # Pooling outside `downsample` keeps the authors' keys, downsample.0 and downsample.1.
         stride = 1 if spec.avg_down else spec.stride
         return super()._projection(replace(spec, avg_down=False, stride=stride))
 
-    def _shortcut(self, x: Tensor) -> Tensor:
-        return super()._shortcut(average(x, self.shortcut_pool))
 
-    def _forward(self, x: Tensor) -> Tensor:
-        outer = self.shift if self.multi_shift else None
-        a = conv_norm(average(x, self.pools[0]), self.conv1, self.norm(1), outer)
-        a = average(a, self.pools[1])
-        b = conv_norm(a, self.conv2, self.norm(2), self.shift, a if self.multi_shift else None)
-        return self._join(b, x, outer)
+class MultiShiftBlock(ShiftBlock):
+    """A shift before each convolution, and an inner residual around the second."""
+
+    @fusable
+    @checkpointed
+    def forward(self, x: Tensor) -> Tensor:
+        a = self.pool2(self.relu(self.norm1(self.conv1(self.shift(self.pool1(x))))))
+        b = self.norm2(self.conv2(self.shift(a)))
+        b += a
+        y = self.drop_path(self.norm3(self.conv3(self.shift(self.relu(b)))))
+        y += self.downsample(self.shortcut_pool(x))
+        return self.relu(y)
+
+
+class SingleShiftBlock(ShiftBlock):
+    """A shift and a 1×1 convolution in place of the bottleneck's 3×3."""
+
+    @fusable
+    @checkpointed
+    def forward(self, x: Tensor) -> Tensor:
+        a = self.pool2(self.relu(self.norm1(self.conv1(self.pool1(x)))))
+        b = self.relu(self.norm2(self.conv2(self.shift(a))))
+        y = self.drop_path(self.norm3(self.conv3(b)))
+        y += self.downsample(self.shortcut_pool(x))
+        return self.relu(y)
 
 
 class ShiftResNet(ResNetSkeleton):
@@ -61,6 +82,11 @@ class ShiftResNet(ResNetSkeleton):
         avg_down: Shortcuts pool, as in the paper. ``False`` gives ResNet's strided 1×1.
         **resnet: The arguments of mmdet's and mmpretrain's ``ResNet``. A dilation is the length
             of a shift's step.
+
+    Example:
+        >>> backbone = ShiftResNet(depth=50, neighborhood="8c", out_indices=(3,))
+        >>> backbone(torch.randn(2, 3, 64, 64))[0].shape
+        torch.Size([2, 2048, 2, 2])
     """
 
     def __init__(
@@ -74,13 +100,13 @@ class ShiftResNet(ResNetSkeleton):
         **resnet: Any,
     ) -> None:
         if depth is None:
-            depth = FLAT_DEPTH if flatten else 101
+            depth = _default_depth(flatten)
         if flatten != (depth == FLAT_DEPTH):
             raise InputError(
                 f"depth={depth} does not go with flatten={flatten}: the flattened network has "
                 f"depth={FLAT_DEPTH} and flatten=True."
             )
-        if depth == BASIC_DEPTH:
+        if depth in BASIC_DEPTHS:
             raise InputError(
                 f"depth={depth} has basic blocks, and a shift network needs bottlenecks."
             )
@@ -91,7 +117,23 @@ class ShiftResNet(ResNetSkeleton):
     def _stage_blocks(self) -> tuple[int, ...]:
         return FLAT_BLOCKS if self.flatten else super()._stage_blocks()
 
-    def _block(self, spec: BlockSpec) -> Bottleneck:
+    def _block(self, spec: BlockSpec) -> ResidualBlock:
         if self.flatten:
             spec = replace(spec, width=spec.out_channels)
-        return ShiftBottleneck(spec, self.neighborhood, self.multi_shift)
+        return (MultiShiftBlock if self.multi_shift else SingleShiftBlock)(spec, self.neighborhood)
+
+
+register_family(
+    Family(
+        ShiftResNet,
+        presets={
+            f"shift{kind}_{size}": dict(depth=depth, neighborhood=kind, flatten=depth == FLAT_DEPTH)
+            for kind in ("4c", "8c")
+            for size, depth in (("r50", 50), ("r101", 101), ("flat35", FLAT_DEPTH))
+        },
+        arch_args=("neighborhood", "multi_shift", "flatten"),
+        weight_args=("neighborhood", "multi_shift", "avg_down"),
+        block_kind=lambda settings: (settings["neighborhood"], settings["multi_shift"]),
+        default_depth=lambda settings: _default_depth(settings["flatten"]),
+    )
+)

@@ -1,32 +1,38 @@
-"""The ResNet that both families stand on. It takes mmdet's and mmpretrain's arguments."""
+"""The ResNet that all families stand on. It takes mmdet's and mmpretrain's arguments."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from mmcv.cnn import build_norm_layer
 from mmengine.model import BaseModule, initialize
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from ..checkpoint.read import META_KEY, State, read_checkpoint
 from ..errors import InputError
-from ..layers import kernels
-from ..layers.fused import conv_norm
-from ..layers.pooling import stem_pool
-from ..weights.match import load_backbone
+from ..ops import run_fused, supports_input
 from .arguments import choice, pretrained_entry, refuse_frozen_random, refuse_others
-from .block import BasicBlock, BlockSpec, Bottleneck, conv
+from .block import BasicBlock, BlockSpec, Bottleneck, ResidualBlock, conv, named_norm
 from .deploy import fold
+from .family import family_of_module
+from .weights import load_backbone
 
-# 32 is CIFAR's ResNet, of basic blocks. 60 has the parameters of the ACNet paper's ResNet-60.
-BASIC_DEPTH = 32
+BASIC_DEPTHS = (18, 32, 34)
+# Blocks per stage. 32 is CIFAR's ResNet, and 60 has the parameters of the ACNet paper's ResNet-60.
 DEPTHS = {
+    18: (2, 2, 2, 2),
     32: (5, 5, 5),
+    34: (3, 4, 6, 3),
     50: (3, 4, 6, 3),
     60: (3, 4, 10, 3),
     101: (3, 4, 23, 3),
     152: (3, 8, 36, 3),
 }
+
+
+def expansion(depth: int) -> int:
+    """How many times as wide as its inside a block's output is."""
+    return 1 if depth in BASIC_DEPTHS else 4
 
 
 class ResNetSkeleton(BaseModule):
@@ -72,6 +78,7 @@ class ResNetSkeleton(BaseModule):
         if deep_stem and cifar_stem:
             raise InputError("deep_stem and cifar_stem are two stems. Keep one.")
         self.depth, self.deep_stem, self.cifar_stem = depth, deep_stem, cifar_stem
+        self.avg_down = avg_down
         stages = len(self._stage_blocks())
         num_stages = stages if num_stages is None else num_stages
         choice("num_stages", num_stages, range(1, stages + 1))
@@ -91,7 +98,7 @@ class ResNetSkeleton(BaseModule):
         self._random_start = False
 
         channels = stem_channels or base_channels
-        self._stem_names = self._add_stem(in_channels, channels)
+        self.stem_layers = self._add_stem(in_channels, channels)
         counts = self._stage_blocks()[:num_stages]
         drop_rates = iter(torch.linspace(0, drop_path_rate, sum(counts), device="cpu").tolist())
         self.res_layers = [f"layer{stage + 1}" for stage in range(num_stages)]
@@ -101,7 +108,7 @@ class ResNetSkeleton(BaseModule):
                 spec = BlockSpec(
                     in_channels=channels,
                     width=width,
-                    out_channels=width if depth == BASIC_DEPTH else 4 * width,
+                    out_channels=expansion(depth) * width,
                     stride=strides[stage] if index == 0 else 1,
                     dilation=dilations[stage],
                     style=style,
@@ -120,25 +127,30 @@ class ResNetSkeleton(BaseModule):
     def _stage_blocks(self) -> tuple[int, ...]:
         return DEPTHS[choice("depth", self.depth, DEPTHS)]
 
-    def _block(self, spec: BlockSpec) -> Bottleneck:
-        return BasicBlock(spec) if self.depth == BASIC_DEPTH else Bottleneck(spec)
+    def _block(self, spec: BlockSpec) -> ResidualBlock:
+        return BasicBlock(spec) if self.depth in BASIC_DEPTHS else Bottleneck(spec)
 
     def _add_stem(self, in_channels: int, channels: int) -> list[str]:
-        if not self.deep_stem:
-            self.conv1 = conv(in_channels, channels, *((3, 1) if self.cifar_stem else (7, 2)))
-            name, norm = build_norm_layer(self.norm_cfg, channels, postfix=1)
-            self.add_module(name, norm)
-            return ["conv1", name]
-        half, layers = channels // 2, []
-        for before, after, stride in ((in_channels, half, 2), (half, half, 1), (half, channels, 1)):
-            norm = build_norm_layer(self.norm_cfg, after)[1]
-            layers += [conv(before, after, 3, stride), norm, nn.ReLU()]
-        self.stem = nn.Sequential(*layers[:-1])
-        return ["stem"]
+        """Returns the names of its modules, which are mmdet's and torchvision's."""
+        stem: dict[str, nn.Module] = {}
+        if self.deep_stem:
+            widths, layers = (in_channels, channels // 2, channels // 2, channels), []
+            for before, after, stride in zip(widths, widths[1:], (2, 1, 1), strict=False):
+                norm = named_norm(self.norm_cfg, after)[1]
+                layers += [conv(before, after, 3, stride), norm, nn.ReLU(inplace=True)]
+            stem["stem"] = nn.Sequential(*layers)
+        else:
+            stem["conv1"] = conv(in_channels, channels, *((3, 1) if self.cifar_stem else (7, 2)))
+            stem.update([named_norm(self.norm_cfg, channels, 1)], relu=nn.ReLU(inplace=True))
+        if not self.cifar_stem:
+            stem["maxpool"] = nn.MaxPool2d(3, stride=2, padding=1)
+        for name, module in stem.items():
+            self.add_module(name, module)
+        return list(stem)
 
     def _freeze(self) -> None:
         if self.frozen_stages >= 0:
-            for name in self._stem_names + self.res_layers[: self.frozen_stages]:
+            for name in self.stem_layers + self.res_layers[: self.frozen_stages]:
                 getattr(self, name).eval().requires_grad_(False)
 
     def train(self, mode: bool = True) -> "ResNetSkeleton":
@@ -152,16 +164,24 @@ class ResNetSkeleton(BaseModule):
 
     def init_weights(self) -> None:
         if weights := pretrained_entry(self.init_cfg):
-            load_backbone(self, weights["checkpoint"], weights.get("prefix"))
+            load_backbone(self, read_checkpoint(weights["checkpoint"]), weights.get("prefix"))
             return
         self._random_start = True
         if self.init_cfg:
             initialize(self, self.init_cfg)
         for block in self.modules():
-            if isinstance(block, Bottleneck) and self.zero_init_residual:
-                nn.init.zeros_(block.norm(len(block.norm_names)).weight)
+            if isinstance(block, ResidualBlock) and self.zero_init_residual:
+                nn.init.zeros_(block.get_parameter(f"{block.norm_names[-1]}.weight"))
 
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+    def _save_to_state_dict(self, destination: State, prefix: str, keep_vars: bool) -> None:
+        """Other programs' checkpoints then say, too, what their shapes cannot."""
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        family, metadata = family_of_module(self), getattr(destination, "_metadata", {})
+        if family and family.weight_args and prefix[:-1] in metadata:
+            values = {name: getattr(self, name) for name in family.weight_args}
+            metadata[prefix[:-1]][META_KEY] = dict(values, type=family.name)
+
+    def _load_from_state_dict(self, state: State, prefix: str, *rest: Any) -> None:
         if any(key.startswith(f"{prefix}layer1.0.conv1.") for key in state):
             self._random_start = False
         super()._load_from_state_dict(state, prefix, *rest)
@@ -170,27 +190,24 @@ class ResNetSkeleton(BaseModule):
         # A Runner loads `load_from` after init_weights, so only now is a random start certain.
         if self._random_start and self.training:
             refuse_frozen_random(self.frozen_stages, self.norm_eval, self.norm_cfg)
-        # The kernels want channels-last. Callers get the layout that they would get without them.
-        converts = kernels.cpu_takes(x)
-        restores = converts and x.is_contiguous() and next(self.parameters()).is_contiguous()
-        x = self._run_stem(x.to(memory_format=torch.channels_last) if converts else x)
-        maps = []
+        # The kernels give channels-last. Callers get the format that they would get without them.
+        nchw = supports_input(x) and x.is_contiguous() and next(self.parameters()).is_contiguous()
+        x, maps = self.run_layers(self.stem_layers, x), []
         for stage, name in enumerate(self.res_layers):
-            x = getattr(self, name)(x)
+            x = self.run_layers([name], x)
             if stage in self.out_indices:
-                maps.append(x.contiguous() if restores else x)
+                maps.append(x.contiguous() if nchw else x)
         return tuple(maps)
 
-    def _run_stem(self, x: Tensor) -> Tensor:
-        if self.deep_stem:
-            return stem_pool(self.stem(x).relu_())
-        x = conv_norm(x, self.conv1, getattr(self, self._stem_names[1]))
-        return x if self.cifar_stem else stem_pool(x)
+    def run_layers(self, names: Sequence[str], x: Tensor) -> Tensor:
+        """Call these children in turn. This is the one way into the fused kernels."""
+        layers = [getattr(self, name) for name in names]
+        if supports_input(x):
+            return run_fused(layers, x)
+        for layer in layers:
+            x = layer(x)
+        return x
 
     def switch_to_deploy(self) -> None:
         """Fold batch norms and ACNet's degrees into the convolutions, for inference only."""
         fold(self.eval())
-
-
-class PlainResNet(ResNetSkeleton):
-    """The baselines that the libraries lack: ResNet-60, and CIFAR's ResNet-32."""

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..workflows.benchmark import Settings, benchmark
+    from ..commands.benchmark import Settings, benchmark
 
     given = {k: v for k, v in vars(arguments).items() if k != "command" and v is not None}
     benchmark(Settings(**given))

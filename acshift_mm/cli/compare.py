@@ -23,6 +23,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..workflows.compare import compare
+    from ..commands.compare import compare
 
     compare(job_from(arguments), arguments.backbones, arguments.seeds)

@@ -48,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..workflows.distill import Settings, distill
+    from ..commands.distill import Settings, distill
 
     given = {key: value for key, value in vars(arguments).items() if value is not None}
     distill(Settings(**{k: v for k, v in given.items() if k not in ("command", "local_rank")}))

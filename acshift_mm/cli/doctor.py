@@ -8,7 +8,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from ..workflows.doctor import examine
+    from ..commands.doctor import examine
 
     facts, problems = examine()
     for name, value in facts.items():

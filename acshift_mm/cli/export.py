@@ -13,6 +13,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..workflows.export import export
+    from ..commands.export import export
 
     export(arguments.checkpoint, arguments.out, arguments.backbone_only, arguments.config)

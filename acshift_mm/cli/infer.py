@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..runs.inference import Inference
-    from ..workflows.infer import infer
+    from ..commands.infer import infer
+    from ..engine.inference import Inference
 
     infer(Inference(**{k: v for k, v in vars(arguments).items() if k != "command"}))

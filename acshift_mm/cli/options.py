@@ -5,8 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from ..backbones.presets import PRESETS
-from ..runs.job import Job
+from ..config.job import Job
 
 
 class _Options(argparse.Action):
@@ -18,6 +17,15 @@ class _Options(argparse.Action):
         if bare := [value for value in values if "=" not in value]:
             parser.error(f"{option_string} takes KEY=VALUE pairs, and got {bare[0]!r}")
         DictAction([], self.dest)(parser, namespace, values)
+
+
+class _PresetNames:
+    """Listing them imports PyTorch, so that waits until the help is printed."""
+
+    def __str__(self) -> str:
+        from ..backbones.family import PRESETS
+
+        return ", ".join(PRESETS)
 
 
 def positive(text: str) -> int:
@@ -37,8 +45,8 @@ def add_config(parser: argparse.ArgumentParser) -> None:
 
 
 def add_backbone(parser: argparse.ArgumentParser, required: bool = False) -> None:
-    summary = f"swap the config's backbone for one of {', '.join(PRESETS)}"
-    parser.add_argument("--backbone", metavar="PRESET", required=required, help=summary)
+    flag = parser.add_argument("--backbone", metavar="PRESET", required=required)
+    vars(flag).update(help="swap the config's backbone for one of %(names)s", names=_PresetNames())
 
 
 def add_weights(parser: argparse.ArgumentParser) -> None:

@@ -12,6 +12,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..workflows.run import run
+    from ..commands.run import run
 
     run(job_from(arguments))

@@ -15,6 +15,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..workflows.visualize import visualize
+    from ..commands.visualize import visualize
 
     visualize(arguments.checkpoint, arguments.image, arguments.out_dir, arguments.size)

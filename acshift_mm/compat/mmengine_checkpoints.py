@@ -8,14 +8,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .import_hooks import when_imported
+from wrapt import register_post_import_hook
 
 
 def _load(filename: str, map_location: Any = None) -> Any:
     from .safe_pickle import load_file
 
     checkpoint = load_file(Path(filename).expanduser())
-    if "message_hub" in checkpoint:
+    if isinstance(checkpoint, dict) and "message_hub" in checkpoint:
         checkpoint["message_hub"]["log_scalars"] = {}
     return checkpoint
 
@@ -25,4 +25,4 @@ def _register(checkpoint: ModuleType) -> None:
 
 
 def install() -> None:
-    when_imported("mmengine.runner.checkpoint", _register)
+    register_post_import_hook(_register, "mmengine.runner.checkpoint")

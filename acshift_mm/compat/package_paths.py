@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from .import_hooks import when_imported
+from wrapt import register_post_import_hook
 
 
 def _is_installed(package: str) -> bool:
@@ -27,4 +27,4 @@ def _patch(module: Any) -> None:
 
 
 def install() -> None:
-    when_imported("mmengine.config.config", _patch)
+    register_post_import_hook(_patch, "mmengine.config.config")

@@ -1,19 +1,30 @@
 """Open checkpoints without running code from them.
 
 mmengine pickles ``HistoryBuffer``, NumPy arrays and ``getattr`` beside the weights, so
-``weights_only=True`` refuses its files, and allowing ``getattr`` would allow anything. This module
-is a ``pickle_module`` for ``torch.load`` that builds tensors and plain containers, builds inert
-placeholders for that bookkeeping, and refuses the rest. Delete it when mmengine's checkpoints load
-with ``weights_only=True``.
+``weights_only=True`` refuses its files, and allowing ``getattr`` would allow anything. Inert
+placeholders are allowed under those names instead. Delete this when mmengine's checkpoints hold
+plain types only.
+
+PyTorch before 2.6 cannot be given such names, and its reader knows pickle protocol 2 alone. For
+those cases this module is a ``pickle_module`` with the same placeholders.
 """
 
 import pickle
+import sys
+import warnings
 import zipfile
+from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import torch
 
+_MMENGINE_BOOKKEEPING = (
+    "mmengine.logging.history_buffer.HistoryBuffer",
+    "builtins.getattr",
+    *(f"numpy.{name}" for name in ("ndarray", "dtype")),
+    *(f"numpy.{c}.multiarray.{n}" for c in ("core", "_core") for n in ("_reconstruct", "scalar")),
+)
 _BUILT = {
     "collections": {"OrderedDict", "Counter"},
     "builtins": {"set", "frozenset"},
@@ -28,15 +39,15 @@ _INERT_BUILTINS = {"getattr", "bytes", "bytearray", "slice", "range", "xrange"}
 class Inert(dict):
     """Takes whatever a pickle hands to an object, and does nothing with it."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         super().__init__()
 
-    def __setstate__(self, state: Any) -> None:
+    def __setstate__(self, state: object) -> None:
         pass
 
 
 class Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         if name in _BUILT.get(module, ()):
             return super().find_class(module, name)
         if module == "torch" and isinstance(vars(torch).get(name), torch.dtype):
@@ -50,16 +61,20 @@ class Unpickler(pickle.Unpickler):
         )
 
 
-def load(file: IO[bytes], **kwargs: Any) -> Any:
-    return Unpickler(file, **kwargs).load()
+def load(file: IO[bytes], encoding: str = "ASCII") -> object:
+    return Unpickler(file, encoding=encoding).load()
 
 
-def load_file(path: Path) -> Any:
-    from . import safe_pickle
-
+def load_file(path: Path) -> object:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             # torch.load hands such a file to torch.jit.load, past any unpickler.
             if any(name.lower().endswith("/constants.pkl") for name in archive.namelist()):
                 raise pickle.UnpicklingError("it is a TorchScript program")
-    return torch.load(path, map_location="cpu", pickle_module=safe_pickle, weights_only=False)
+    if torch.__version__ >= "2.6":
+        placeholders = torch.serialization.safe_globals([(Inert, n) for n in _MMENGINE_BOOKKEEPING])
+        with placeholders, suppress(pickle.UnpicklingError), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Detected pickle protocol")
+            return torch.load(path, map_location="cpu", weights_only=True)
+    this_module = sys.modules[__name__]
+    return torch.load(path, map_location="cpu", pickle_module=this_module, weights_only=False)

@@ -4,11 +4,10 @@ PyPI's 0.2.5 keeps under ``torchreid.reid`` what upstream's 1.4.0 has under ``to
 each part when upstream offers it.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import wraps
 from importlib import import_module
 from types import ModuleType
-from typing import Any
 
 
 def reid_module(name: str) -> ModuleType:
@@ -17,26 +16,32 @@ def reid_module(name: str) -> ModuleType:
     return import_module(f"{root}.{name}")
 
 
-def add_models(builders: Mapping[str, Callable[..., Any]]) -> None:
-    """Names that torchreid has already keep their meaning."""
-    factory = vars(reid_module("models"))["__model_factory"]
-    for name, builder in builders.items():
-        factory.setdefault(name, builder)
+def _model_factory() -> dict[str, Callable[..., object]]:
+    return vars(reid_module("models"))["__model_factory"]
 
 
-def extend_extractor(restore: Callable[[str, str], Any]) -> None:
+def add_model(name: str, build: Callable[..., object]) -> None:
+    """A name that torchreid has already keeps its meaning."""
+    _model_factory().setdefault(name, build)
+
+
+def extend_extractor(restore: Callable[[str, str], object | None]) -> None:
     """``restore(name, path)`` gives the whole model, or None to leave the file to torchreid."""
-    from unittest import mock
-
-    module = reid_module("utils.feature_extractor")
-    construct = module.FeatureExtractor.__init__
+    extractor = reid_module("utils.feature_extractor").FeatureExtractor
+    construct = extractor.__init__
 
     @wraps(construct)
-    def init(self: Any, model_name: str = "", model_path: str = "", *a: Any, **k: Any) -> None:
+    def init(
+        self: object, model_name: str = "", model_path: str = "", *args: object, **kwargs: object
+    ) -> None:
         model = restore(model_name, model_path) if model_path else None
         if model is None:
-            return construct(self, model_name, model_path, *a, **k)
-        with mock.patch.object(module, "build_model", return_value=model):
-            return construct(self, model_name, "", *a, **k)
+            return construct(self, model_name, model_path, *args, **kwargs)
+        # The extractor builds by name only, so the model is listed under its path for a moment.
+        _model_factory()[name := str(model_path)] = lambda **_: model
+        try:
+            return construct(self, name, "", *args, **kwargs)
+        finally:
+            _model_factory().pop(name, None)
 
-    module.FeatureExtractor.__init__ = init
+    extractor.__init__ = init

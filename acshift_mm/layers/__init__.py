@@ -1,1 +1,1 @@
-"""Layers that import torch only."""
+"""Adaptive connections and the shift, as the papers write them, in plain PyTorch."""

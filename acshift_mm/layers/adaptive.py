@@ -6,9 +6,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
 
-from . import kernels
+from ..eager import is_eager
 from .branches import BRANCHES, AdaptiveLayer
 from .strided import strided_pointwise
 
@@ -146,7 +146,7 @@ class AdaptiveConv2d(AdaptiveLayer):
         if "self" not in self.branches:
             return degrees["local"] * self.weight, bias
         centre = (degrees["self"] * self.gain)[:, None] * self.self_weight
-        fold = _Fold.apply if kernels.is_eager(centre) else _fold
+        fold = _Fold.apply if is_eager(centre) else _fold
         return fold(self.weight, degrees["local"], centre), bias
 
     def _self_and_local(self, x: Tensor, degrees: dict[str, Tensor]) -> Tensor:
@@ -160,11 +160,12 @@ class AdaptiveConv2d(AdaptiveLayer):
         if not self.folds:
             return super().forward(x)
         degrees = self.degrees({})
-        if x.requires_grad and self.weight.numel() > _MOST_TO_HOLD and kernels.is_eager(x):
+        if x.requires_grad and self.weight.numel() > _MOST_TO_HOLD and is_eager(x):
             # The backward pass folds the kernel anew, and stops short of the convolution.
-            y = checkpoint(
-                self._self_and_local, x, degrees, use_reentrant=False, preserve_rng_state=False
-            )
+            with set_checkpoint_early_stop(True):
+                y = checkpoint(
+                    self._self_and_local, x, degrees, use_reentrant=False, preserve_rng_state=False
+                )
         else:
             y = self._self_and_local(x, degrees)
         if "global" in self.branches:

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from . import kernels
+from ..eager import is_eager
 from .branches import BRANCHES, AdaptiveLayer
 
 GRID = 4
@@ -66,7 +66,7 @@ def _cells(size: int, like: Tensor) -> Tensor:
 
 
 def _pool_to_grid(x: Tensor) -> Tensor:
-    if kernels.is_eager(x):
+    if is_eager(x):
         return F.adaptive_avg_pool2d(x, GRID)
     return _cells(x.shape[2], x) @ x @ _cells(x.shape[3], x).T  # ONNX has no adaptive pooling.
 

@@ -34,9 +34,16 @@ class ACNetConv(GeneralizedLayer):
     output alone and in a batch.
 
     Args:
+        in_channels: Features per node of ``x``.
+        out_channels: Features per node of the result.
         branches: Of ``"self"``, ``"local"`` and ``"global"``, those that exist.
         learned: Those whose degree depends on the input. The others' is 1.
         spread: 0 switches the position encodings off.
+
+    Example:
+        >>> layer = ACNetConv(16, 8, branches=("local", "global"), learned=("global",))
+        >>> layer(torch.randn(3, 16), torch.tensor([[0, 1], [1, 2]])).shape
+        torch.Size([3, 8])
     """
 
     seed: Tensor

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from .adaptive import AdaptiveConv2d
 from .branches import AdaptiveLayer
-from .fused import pointwise
 
 
 class PositionConv2d(AdaptiveConv2d):
@@ -47,8 +46,8 @@ class PixelConv2d(AdaptiveConv2d):
         unit = (self.gain * self.input_scale).square().mean().sqrt()
         # The first 1×1 in two halves, so that the global one runs once per image.
         near, far = (self.gate_in / unit)[:, :, None, None].chunk(2, dim=1)
-        hidden = pointwise(outputs["local"], near).add_(F.conv2d(outputs["global"], far)).relu_()
-        gamma = pointwise(hidden, self.gate_out[:, :, None, None]).sigmoid_()
+        hidden = F.conv2d(outputs["local"], near).add_(F.conv2d(outputs["global"], far)).relu_()
+        gamma = F.conv2d(hidden, self.gate_out[:, :, None, None]).sigmoid_()
         return {"local": unit.new_ones(()), "global": gamma}
 
     def forward(self, x: Tensor, *more: Any) -> Tensor:

@@ -1,13 +1,13 @@
 """The shift of 4-connected shift networks (Brown, Mettes, Worring, 2019, arXiv:1910.09931)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from . import kernels
+from ..eager import is_eager
 
 Offsets = tuple[tuple[int, int], ...]
 
@@ -77,15 +77,13 @@ class _Shift(torch.autograd.Function):
     """The gradient of a shift is the opposite shift, so nothing is saved for it."""
 
     @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, offsets: Sequence[int], group: int, move: Callable[..., Tensor]
-    ) -> Tensor:
-        ctx.back = ([-offset for offset in offsets], group, move)
-        return move(x, offsets, group)
+    def forward(ctx: Any, x: Tensor, offsets: Sequence[int], group: int) -> Tensor:
+        ctx.opposite = ([-offset for offset in offsets], group)
+        return _copy(x, offsets, group)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
-        return _Shift.apply(grad, *ctx.back), None, None, None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return _Shift.apply(grad, *ctx.opposite), None, None
 
 
 class Shift(nn.Module):
@@ -103,21 +101,17 @@ class Shift(nn.Module):
             dilation * n for pair in NEIGHBORHOODS[neighborhood] if any(pair) for n in pair
         ]
 
-    def plan(self, x: Tensor) -> tuple[list[int], int]:
+    def channel_moves(self, x: Tensor) -> tuple[list[int], int]:
         """The offsets, and the channels in a group."""
         return self.offsets, x.shape[1] // self.groups
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.offsets:
             return x
-        plan = self.plan(x)
-        if not kernels.is_eager(x):
-            return concatenate(x, *plan)
-        if kernels.chosen() == "triton" and x.is_cuda:
-            from .kernels.triton_shift import shift
-
-            return _Shift.apply(x, *plan, shift)
-        return _Shift.apply(x, *plan, _copy) if x.requires_grad else _copy(x, *plan)
+        moves = self.channel_moves(x)
+        if not is_eager(x):
+            return concatenate(x, *moves)
+        return _Shift.apply(x, *moves) if x.requires_grad else _copy(x, *moves)
 
     def extra_repr(self) -> str:
         return f"{self.neighborhood!r}, dilation={self.dilation}"

@@ -2,38 +2,42 @@
 
 from dataclasses import fields
 from importlib import import_module
-from typing import Any, Protocol
+from typing import Protocol
 
 from mmengine.config import Config
 
+from ..checkpoint.read import Checkpoint
+from ..config.job import Job
+from ..config.plan import Plan
+from ..engine.inference import Exportable, Inference
+from ..engine.metrics import Outcome
+from ..engine.work_dir import WorkDir
 from ..errors import InputError
-from ..runs.inference import Inference
-from ..runs.job import Job, Outcome
 
-TASKS = ("detection", "classification", "reid", "graph")
+IMAGE_TASKS = ("detection", "classification", "reid")
+TASKS = (*IMAGE_TASKS, "graph")
 _SCOPES = {None: "detection", "mmdet": "detection", "mmpretrain": "classification"}
 
 
 class Task(Protocol):
     """What a task's ``task`` module offers."""
 
-    NORM_EVAL_DEFAULT: bool
     # The keys in metrics.json that `compare` shows, and their headings.
     HEADLINE: dict[str, str]
     # Which of the optional flags apply to the task. The others are refused.
     FLAGS: tuple[str, ...]
 
     def choose_data(self, cfg: Config, job: Job) -> None:
-        """Point ``cfg`` at the data of ``--data-root`` or ``--demo``."""
+        """Give ``cfg`` the task's scope, and the data of ``--data-root`` or ``--demo``."""
 
-    def run(self, cfg: Config, job: Job, loaded: dict[str, Any] | None) -> Outcome:
-        """Train, or test. ``loaded`` is the checkpoint at ``cfg.load_from``."""
+    def run(self, plan: Plan, work_dir: WorkDir) -> Outcome:
+        """Train, or test. ``work_dir`` is started once all input has been accepted."""
 
-    def infer(self, cfg: Config, checkpoint: dict[str, Any], request: Inference) -> None:
+    def infer(self, cfg: Config, checkpoint: Checkpoint, request: Inference) -> None:
         """Write the model's results for ``request.images``."""
 
-    def whole_model(self, cfg: Config, checkpoint: dict[str, Any], source: str) -> Any:
-        """A module from normalised images to one tensor, or None where the model is not that."""
+    def exportable(self, cfg: Config, checkpoint: Checkpoint) -> Exportable | None:
+        """None where the whole model does not turn images into one tensor."""
 
 
 def task_name(cfg: Config) -> str:
@@ -44,7 +48,7 @@ def task_name(cfg: Config) -> str:
     return name
 
 
-def refuse_flags(name: str, arguments: Any, optional: tuple[str, ...]) -> None:
+def refuse_flags(name: str, arguments: Job | Inference, optional: tuple[str, ...]) -> None:
     for field in fields(arguments):
         default = field.default_factory() if callable(field.default_factory) else field.default
         given = field.name in optional and getattr(arguments, field.name) != default

@@ -126,7 +126,7 @@ def test_sync_norms_and_zero_residuals(family):
         ("dcn", dict(type="DCN")),
         ("plugins", [dict(cfg=dict(type="ContextBlock"))]),
         ("groups", 32),
-        ("depth", 18),
+        ("depth", 19),
         ("style", "keras"),
         ("strides", (1, 2)),
         ("out_indices", (4,)),

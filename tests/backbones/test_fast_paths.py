@@ -8,11 +8,10 @@ from hypothesis import strategies as st
 from torch import nn
 
 from acshift_mm import ACNetResNet, ShiftResNet
-from acshift_mm.backbones import block, shift
-from acshift_mm.backbones.skeleton import PlainResNet
-from acshift_mm.layers import kernels
+from acshift_mm.backbones.resnet import PlainResNet
 from acshift_mm.layers.branches import AdaptiveLayer
-from acshift_mm.layers.fused import conv_norm
+from acshift_mm.ops import deferred, support
+from acshift_mm.ops.fused import conv_norm
 from tests.helpers import as_if_trained, awake, needs_compile, needs_kernels, relative_error
 
 SMALL = dict(depth=50, base_channels=6, num_stages=2)
@@ -52,14 +51,20 @@ def step(model, x):
 
 
 def step_and_gates(model, x):
+    """Also where each ReLU was open. Hooks would switch the kernels off, so this patches."""
     gates = []
 
-    def watched(*arguments, **more):
-        y = conv_norm(*arguments, **more)
+    def note(y):
         gates.append(y.flatten() > 0)
         return y
 
-    with patch.object(block, "conv_norm", watched), patch.object(shift, "conv_norm", watched):
+    def fused(*arguments, relu):
+        return note(conv_norm(*arguments)) if relu else conv_norm(*arguments, relu=False)
+
+    with (
+        patch.object(deferred, "conv_norm", fused),
+        patch.object(nn.ReLU, "forward", lambda _, x: note(x.relu_())),
+    ):
         return step(model, x), torch.cat(gates)
 
 
@@ -75,7 +80,7 @@ def test_the_kernels_change_no_map_gradient_statistic_or_layout(name, options, s
     model = build(name, **options).train()
     twin, x = copy.deepcopy(model), torch.randn(4, 3, *size).contiguous(memory_format=layout)
     actual, gates = step_and_gates(model, x)
-    with kernels.plain():
+    with support.plain():
         expected, plain_gates = step_and_gates(twin, x)
     assert relative_error(actual[:2], expected[:2]) < 1e-4
     # Where rounding puts one value on the other side of a ReLU's kink, the gradients do differ.
@@ -93,7 +98,7 @@ def test_hooks_see_what_they_see_on_the_plain_path(name):
     model.get_submodule(name).register_forward_hook(lambda _, i, y: seen.append(y.clone()))
     model(x)
     count = len(seen)
-    with kernels.plain():
+    with support.plain():
         model(x)
     assert count and relative_error(seen[:count], seen[count:]) < 1e-5
 
@@ -114,7 +119,7 @@ def test_a_shift_network_holds_no_more_for_its_backward_pass_than_resnet():
 
     ours = held(ShiftResNet(101, base_channels=8))
     places_of_maxima = 2 * 8 * 16 * 16 * 4  # Ours holds these out of the hook's sight.
-    with kernels.plain():
+    with support.plain():
         assert ours + places_of_maxima <= held(PlainResNet(101, base_channels=8))
 
 

@@ -2,7 +2,7 @@ import torch
 from mmdet.models import ResNet
 
 from acshift_mm import ACNetResNet
-from acshift_mm.runs.health import BranchShares
+from acshift_mm.engine.health import BranchShares
 from tests.helpers import as_if_trained, relative_error
 
 SIZE = dict(depth=50, base_channels=8, norm_cfg=dict(type="BN", eps=1e-12))

@@ -40,6 +40,7 @@ def opened(path):
     "task, config, checkpoint",
     [
         ("detection", "detection.py", "epoch_20.pth"),
+        ("detection", "detection/detection.py", "epoch_20.pth"),
         ("classification", "classification.py", "epoch_4.pth"),
         ("classification", "classification/classification.py", "epoch_4.pth"),
         ("reid", "reid.py", "iter_4.pth"),
@@ -113,7 +114,7 @@ def test_distilled_weights_load_whole():
 
 
 def test_a_distillation_resumes(monkeypatch):
-    monkeypatch.setattr("acshift_mm.workflows.distill.descent._ROUND", 2)
+    monkeypatch.setattr("acshift_mm.commands.distill.descent._ROUND", 2)
     Path("distill/backbone.pth").unlink()
     assert cli(*DISTILL.split()) == 0
     now, then = (

@@ -38,7 +38,7 @@ def test_values_and_gradients_equal_the_loop(neighborhood, shape, step, layout):
     x = torch.randn(shape).contiguous(memory_format=layout).requires_grad_()
     actual, expected = Shift(neighborhood, step)(x), literal_shift(x, neighborhood, step)
     assert actual.equal(expected)
-    assert concatenate(x, *Shift(neighborhood, step).plan(x)).equal(expected)
+    assert concatenate(x, *Shift(neighborhood, step).channel_moves(x)).equal(expected)
     assert actual.is_contiguous(memory_format=layout)
     grad = torch.randn(shape)
     assert torch.autograd.grad(actual, x, grad)[0].equal(torch.autograd.grad(expected, x, grad)[0])

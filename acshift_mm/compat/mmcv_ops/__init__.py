@@ -55,6 +55,9 @@ class _Bridge:
 
     def exec_module(self, module: ModuleType) -> None:
         vars(module).update(ops(), __getattr__=_missing)
+        # mmcv's collect_env asks for these, and prints "n/a" where it has no compiled module.
+        for name in ("get_compiler_version", "get_compiling_cuda_version"):
+            setattr(module, name, lambda: "n/a")
 
 
 def install() -> None:

@@ -7,12 +7,13 @@ from typing import Any
 from mmengine.config import Config
 from PIL import Image
 
-from ...backbones.presets import type_name
-from ...errors import InputError, some
-from ...runs.configs import dicts_in
-from ...runs.job import Job
-from ...runs.messages import say
-from ...runs.names import fold
+from ...backbones.family import type_name
+from ...config.job import Job
+from ...config.loading import dicts_in
+from ...config.plan import Plan
+from ...data.class_names import name_key
+from ...errors import InputError, format_list
+from ...messages import say
 from .dataset import LabelledImages
 from .sources import Labelled, find_source, read_source
 
@@ -71,39 +72,46 @@ def size_head(cfg: Config, count: int) -> None:
             node.topk = tuple(k for k in node.topk if k == 1 or k < count)
 
 
-def _choose_classes(cfg: Config, job: Job, first: Labelled, trained: list[str] | None) -> list[str]:
+def _choose_classes(plan: Plan, first: Labelled) -> list[str]:
+    cfg, job, trained = plan.cfg, plan.job, plan.trained_classes
+    source = plan.checkpoint and plan.checkpoint.source
     own = first.classes or list(map(str, range(max(first.labels) + 1)))
     if job.training:
         same = trained and (
-            set(map(fold, own)) == set(map(fold, trained))
+            set(map(name_key, own)) == set(map(name_key, trained))
             if first.classes
             else len(own) == len(trained)
         )
-        if trained and cfg.resume and not same:
+        if trained and plan.resuming and not same:
             raise InputError(
-                f"{cfg.load_from} was trained on {some(trained)}, and this data has {some(own)}. "
-                "Resume with the same data, or start anew in another --work-dir."
+                f"{source} was trained on {format_list(trained)}, and this data has "
+                f"{format_list(own)}. Resume with the same data, or start anew in another "
+                "--work-dir."
             )
         return trained if trained and same else own
     count = len(trained) if trained else head_size(cfg.model)
     wordnet = all(re.fullmatch(r"n\d{8}", name) for name in own)
     if first.classes and len(own) == count and (not trained or (wordnet and own[0] not in trained)):
-        say(f"{cfg.load_from} does not name these classes, so they count in sorted order.")
+        say(f"{source} does not name these classes, so they count in sorted order.")
         return own
     return trained or list(map(str, range(count)))
 
 
 def _check(found: Labelled, source: str, classes: list[str]) -> None:
     if found.classes:
-        known, used = set(map(fold, classes)), [found.classes[n] for n in sorted(set(found.labels))]
-        if len(set(map(fold, used))) < len(used):
+        known, used = (
+            set(map(name_key, classes)),
+            [found.classes[n] for n in sorted(set(found.labels))],
+        )
+        if len(set(map(name_key, used))) < len(used):
             raise InputError(
                 f"{source} has classes that differ in case or spacing only. Merge them."
             )
-        if unknown := [name for name in used if fold(name) not in known]:
+        if unknown := [name for name in used if name_key(name) not in known]:
             raise InputError(
-                f"{source} has {len(unknown)} classes that the model lacks ({some(unknown)}). The "
-                f"model has {some(classes, 12)}. Correct the names, or remove them."
+                f"{source} has {len(unknown)} classes that the model lacks "
+                f"({format_list(unknown)}). The model has {format_list(classes, 12)}. Correct the "
+                "names, or remove them."
             )
     elif max(found.labels) >= len(classes):
         raise InputError(
@@ -120,11 +128,9 @@ def _check(found: Labelled, source: str, classes: list[str]) -> None:
                 raise InputError(f"{name} cannot be read as an image.") from error
 
 
-def check_data(
-    cfg: Config, job: Job, trained: list[str] | None
-) -> tuple[list[str], dict[str, Any]]:
+def check_data(plan: Plan) -> tuple[list[str], dict[str, Any]]:
     """Returns the classes and the data's facts. Both are empty for data that we cannot check."""
-    loops = loops_of(cfg, job)
+    cfg, loops = plan.cfg, loops_of(plan.cfg, plan.job)
     sources = {n: _configured_source(cfg[f"{n}_dataloader"].dataset, n) for n in loops}
     for loop, source in sources.items():
         if source and all(sources.values()):
@@ -134,12 +140,12 @@ def check_data(
         say("The data is read by mmpretrain, unchecked. --data-root has it checked.")
         return [], {}
     found = {loop: read_source(d.source, d.role) for loop, d in datasets.items()}
-    classes, facts = _choose_classes(cfg, job, found[loops[0]], trained), {}
+    classes, facts = _choose_classes(plan, found[loops[0]]), {}
     for loop, dataset in datasets.items():
         _check(found[loop], dataset.source, classes)
         dataset.classes = classes
         facts[loop] = dict(source=dataset.source, size=len(found[loop].labels))
         say(f"{loop}: {len(found[loop].labels)} images ({dataset.source})")
     size_head(cfg, len(classes))
-    say(f"Classes ({len(classes)}): {some(classes, 12)}")
+    say(f"Classes ({len(classes)}): {format_list(classes, 12)}")
     return classes, facts

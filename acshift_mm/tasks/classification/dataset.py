@@ -8,9 +8,9 @@ import numpy as np
 from mmpretrain.datasets import BaseDataset
 from mmpretrain.registry import DATASETS
 
-from ...backbones.presets import type_name
+from ...backbones.family import type_name
+from ...data.class_names import name_key
 from ...errors import InputError
-from ...runs.names import fold
 from .sources import read_source
 
 _CIFAR_SIZE = (32, 32)
@@ -44,10 +44,10 @@ class LabelledImages(BaseDataset):
 
     def load_data_list(self) -> list[dict[str, Any]]:
         found = read_source(self.source, self.role)
-        numbers = {fold(name): number for number, name in enumerate(self.CLASSES)}
+        numbers = {name_key(name): number for number, name in enumerate(self.CLASSES)}
         labels = found.labels
         if found.classes:
-            translated = [numbers.get(fold(name)) for name in found.classes]
+            translated = [numbers.get(name_key(name)) for name in found.classes]
             labels = [translated[label] for label in labels]  # type: ignore[misc]
         if isinstance(found.images, np.ndarray):
             self.arrays = found.images

@@ -6,7 +6,7 @@ import numpy as np
 from mmengine.config import Config
 from PIL import Image
 
-from ...runs.files import atomic
+from ...files import atomic
 
 SIZE, EPOCHS = 32, 4
 COUNTS = {"train": 160, "val": 20}

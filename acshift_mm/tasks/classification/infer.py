@@ -7,13 +7,16 @@ import torch
 from matplotlib.figure import Figure
 from mmengine.config import Config
 from mmengine.dataset import Compose, default_collate
+from mmengine.model import BaseModel
 from mmengine.registry import init_default_scope
 from mmpretrain.registry import MODELS
 
-from ...runs.checkpoints import classes_of
-from ...runs.files import atomic, write_json
-from ...runs.inference import Inference, load_for_inference, pipeline_of
-from ...runs.messages import say
+from ...checkpoint.read import Checkpoint
+from ...config.preprocessing import preprocessing_of
+from ...config.stored import pipeline_of
+from ...engine.inference import Exportable, Inference, load_for_inference
+from ...files import atomic, write_json
+from ...messages import say
 from .data import head_size, size_head
 from .dataset import load, without_loading
 
@@ -29,20 +32,25 @@ def _draw(image: Path, best: list[dict[str, Any]], path: Path) -> None:
         figure.savefig(partial, format="jpeg")
 
 
-def _classes(cfg: Config, checkpoint: dict[str, Any]) -> list[str]:
-    return classes_of(checkpoint) or list(map(str, range(head_size(cfg.model))))
+def _classes(cfg: Config, checkpoint: Checkpoint) -> list[str]:
+    return checkpoint.classes or list(map(str, range(head_size(cfg.model))))
 
 
-def whole_model(cfg: Config, checkpoint: dict[str, Any], source: str) -> Any:
+def _load_classifier(cfg: Config, checkpoint: Checkpoint) -> BaseModel:
     init_default_scope("mmpretrain")
     size_head(cfg, len(_classes(cfg, checkpoint)))
     cfg.model.setdefault("data_preprocessor", cfg.get("data_preprocessor"))
-    return load_for_inference(MODELS.build(cfg.model), checkpoint, source)
+    return load_for_inference(MODELS.build(cfg.model), checkpoint)
+
+
+def exportable(cfg: Config, checkpoint: Checkpoint) -> Exportable:
+    model = _load_classifier(cfg, checkpoint)
+    return Exportable(model, "logits", preprocessing_of(cfg), dict(classes=checkpoint.classes))
 
 
 @torch.no_grad()
-def infer(cfg: Config, checkpoint: dict[str, Any], request: Inference) -> None:
-    model, classes = whole_model(cfg, checkpoint, request.checkpoint), _classes(cfg, checkpoint)
+def infer(cfg: Config, checkpoint: Checkpoint, request: Inference) -> None:
+    model, classes = _load_classifier(cfg, checkpoint), _classes(cfg, checkpoint)
     steps, from_files = without_loading(pipeline_of(cfg))
     for path in request.images:  # Before any work, so that a bad file loses none.
         load(str(path), from_files)

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import InputError, some
-from ...runs.images import images_in, visible_children
+from ...data.images import images_in, visible_children
+from ...errors import InputError, format_list
 
 _NAMES = {"train": ("train", "training"), "val": ("val", "valid", "validation", "test", "testing")}
 _CIFAR = {"cifar-10-batches-py": "CIFAR10", "cifar-100-python": "CIFAR100"}
@@ -32,7 +32,7 @@ def _read_folders(folder: Path) -> Labelled:
     if not found:
         raise InputError(f"{folder} has no class folders with images, such as {folder}/cat/1.jpg.")
     if loose := [path for path in images_in(folder) if path.parent == folder]:
-        raise InputError(f"{some(loose, 2)}: not in a class folder. Move or remove that.")
+        raise InputError(f"{format_list(loose, 2)}: not in a class folder. Move or remove that.")
     labels = [label for label, images in enumerate(found.values()) for _ in images]
     return Labelled(
         [str(path) for images in found.values() for path in images], labels, list(found)
@@ -59,7 +59,7 @@ def _read_list(path: Path) -> Labelled:
     base = next((base for base in bases if (base / names[0]).is_file()), home)
     if missing := [name for name in names if not (base / name).is_file()]:
         raise InputError(
-            f"{path} lists {len(missing)} images that {base} lacks: {some(missing, 2)}."
+            f"{path} lists {len(missing)} images that {base} lacks: {format_list(missing, 2)}."
         )
     return Labelled([str(base / name) for name in names], labels, None)
 

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ...data.class_names import name_key
 from ...errors import InputError
-from ...runs.files import write_json
-from ...runs.names import fold
+from ...files import write_json
 from .coco_annotations import check_annotations
 from .coco_images import check_images
 from .findings import Findings, as_id
@@ -78,18 +78,18 @@ class CocoFile:
         """Roboflow lists a parent of all classes, and labelme's converter the background."""
         listed = self.content["categories"]
         spare = {"_background_", "__background__", "__ignore__"}
-        spare |= {fold(self.names[key]) for key in self.used}
+        spare |= {name_key(self.names[key]) for key in self.used}
         spare |= {
-            fold(str(category["supercategory"]))
+            name_key(str(category["supercategory"]))
             for category in listed
             if category.get("supercategory") not in (None, category["name"])
         }
         seen: dict[str, Any] = {}
         for key, name in list(self.names.items()):
-            if key not in self.used and (fold(name) in spare or fold(name) in seen):
+            if key not in self.used and (name_key(name) in spare or name_key(name) in seen):
                 self.found.repair(f"category {name!r}", "left out, as it is a placeholder")
                 del self.names[key]
-            elif (other := seen.setdefault(fold(name), key)) != key:
+            elif (other := seen.setdefault(name_key(name), key)) != key:
                 raise self.found.error(
                     f"categories {other} and {key}",
                     f"are both called {name!r}. Merge them, or rename one.",
@@ -125,9 +125,11 @@ class CocoFile:
             and self._is_plain_text()
         ):
             return self.path
-        keys = {fold(name): key for key, name in self.names.items()}
+        keys = {name_key(name): key for key, name in self.names.items()}
         sources = {as_id(category["id"]): category["id"] for category in self.content["categories"]}
-        numbered = [(number, name, keys.get(fold(name))) for number, name in enumerate(classes, 1)]
+        numbered = [
+            (number, name, keys.get(name_key(name))) for number, name in enumerate(classes, 1)
+        ]
         numbers = {key: number for number, _, key in numbered}
         copy = dict(
             info={},

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from PIL import Image
 
-from ...errors import some
+from ...errors import format_list
 from .findings import Findings, as_id, as_number
 
 _ORIENTATION = 0x0112
@@ -64,7 +64,9 @@ def _locate(images: list[dict[str, Any]], root: Path, found: Findings) -> None:
         if not os.path.isfile(os.path.join(root, name)):
             matches = folder.matches(name)
             if len(matches) > 1:
-                raise found.error(f"image {name}", f"could be any of {some(matches)} in {root}.")
+                raise found.error(
+                    f"image {name}", f"could be any of {format_list(matches)} in {root}."
+                )
             if not matches:
                 missing.append(name)
                 continue
@@ -75,7 +77,7 @@ def _locate(images: list[dict[str, Any]], root: Path, found: Findings) -> None:
     if missing:
         raise found.error(
             f"{len(missing)} of {len(images)} images",
-            f"are not in {root}: {some(missing, 3)}. Add them, or name their folder with "
+            f"are not in {root}: {format_list(missing, 3)}. Add them, or name their folder with "
             "--train-images or --val-images.",
         )
 

@@ -7,14 +7,17 @@ from typing import Any
 from mmdet.datasets import CocoDataset
 from mmengine.config import Config
 
-from ...backbones.presets import type_name
-from ...errors import InputError, some
-from ...runs.configs import dicts_in
-from ...runs.job import Job
-from ...runs.messages import say
-from ...runs.names import fold
+from ...backbones.family import type_name
+from ...config.job import Job
+from ...config.loading import dicts_in
+from ...config.plan import Plan
+from ...data.class_names import name_key
+from ...errors import InputError, format_list
+from ...messages import say
 from .coco_file import CocoFile
-from .layouts import find_annotations, find_images
+from .folders import find_annotations, find_images
+
+_CHECKED_METRIC, _DETECTIONS = "CheckedCocoMetric", "detections"
 
 
 def _datasets(cfg: Config, loop: str) -> list[Any]:
@@ -27,7 +30,8 @@ def _is_coco(datasets: list[Any]) -> bool:
 
 
 def _metrics(cfg: Config, loop: str) -> list[Any]:
-    return [n for n in dicts_in(cfg.get(f"{loop}_evaluator")) if type_name(n) == "CocoMetric"]
+    nodes = dicts_in(cfg.get(f"{loop}_evaluator"))
+    return [node for node in nodes if type_name(node) in ("CocoMetric", _CHECKED_METRIC)]
 
 
 def trains_masks(cfg: Config) -> bool:
@@ -54,7 +58,7 @@ def point_at_data(cfg: Config, job: Job) -> None:
         if len(datasets) != 1 or not _is_coco(datasets):
             raise InputError(
                 f"The data flags need one CocoDataset in {loop}_dataloader, and the config has "
-                f"{some(map(type_name, datasets)) or 'none'}. Set the paths in the config."
+                f"{format_list(map(type_name, datasets)) or 'none'}. Set the paths in the config."
             )
         if job.data_root:
             annotations, images = (
@@ -117,8 +121,8 @@ def _configured_classes(dataset: Any) -> list[str] | None:
 
 
 def _lacking(names: Sequence[str], known: Sequence[str]) -> list[str]:
-    folded = set(map(fold, known))
-    return [name for name in names if fold(name) not in folded]
+    keys = set(map(name_key, known))
+    return [name for name in names if name_key(name) not in keys]
 
 
 def _check_classes(file: CocoFile, classes: list[str], chosen: bool, training_file: bool) -> None:
@@ -126,18 +130,21 @@ def _check_classes(file: CocoFile, classes: list[str], chosen: bool, training_fi
     absent = _lacking(classes, file.classes)
     if absent and training_file:
         raise InputError(
-            f"metainfo.classes names {some(absent)}, which {file.path} lacks. The file has "
-            f"{some(file.classes, 12)}. Correct the names, or use --data-root to take the file's."
+            f"metainfo.classes names {format_list(absent)}, which {file.path} lacks. The file has "
+            f"{format_list(file.classes, 12)}. Correct the names, or use --data-root to take the "
+            "file's."
         )
     unknown = _lacking(file.labelled_classes, classes)
     if unknown and (absent or not chosen):
         raise InputError(
-            f"{file.path} names {len(unknown)} classes that the model lacks ({some(unknown)}). The "
-            f"model has {some(classes, 12)}. Correct the names, or list the classes to use in "
-            "metainfo.classes."
+            f"{file.path} names {len(unknown)} classes that the model lacks "
+            f"({format_list(unknown)}). The model has {format_list(classes, 12)}. Correct the "
+            "names, or list the classes to use in metainfo.classes."
         )
     if unknown:
-        say(f"{file.path}: {some(unknown)}: left out, as metainfo.classes does not name them")
+        say(
+            f"{file.path}: {format_list(unknown)}: left out, as metainfo.classes does not name them"
+        )
 
 
 def size_heads(model: Any, count: int) -> None:
@@ -150,28 +157,27 @@ def size_heads(model: Any, count: int) -> None:
                 head.loss_cls.class_weight = [weights[0]] * count + [weights[-1]]
 
 
-def _choose_classes(
-    cfg: Config, job: Job, first: CocoFile, configured: list[str] | None, trained: list[str] | None
-) -> list[str]:
-    """``trained`` are the classes of the checkpoint that is loaded, in its heads' order."""
+def _choose_classes(plan: Plan, first: CocoFile, configured: list[str] | None) -> list[str]:
+    """Where they are a loaded checkpoint's, they keep its heads' order."""
+    job, trained = plan.job, plan.trained_classes
     if not job.training:
         return trained or configured or list(CocoDataset.METAINFO["classes"])
     from_file = job.data_root or job.train_ann or not configured
     classes = first.classes if from_file or not configured else configured
     if trained and not _lacking(classes, trained) and not _lacking(trained, classes):
         return trained
-    if trained and cfg.get("resume"):
+    if trained and plan.checkpoint and plan.resuming:
         raise InputError(
-            f"{cfg.load_from} was trained on {some(trained)}, and this data has {some(classes)}. "
-            "Resume with the same data, or start anew in another --work-dir."
+            f"{plan.checkpoint.source} was trained on {format_list(trained)}, and this data has "
+            f"{format_list(classes)}. Resume with the same data, or start anew in another "
+            "--work-dir."
         )
     return classes
 
 
-def check_data(
-    cfg: Config, job: Job, trained: list[str] | None
-) -> tuple[list[str], dict[str, Any]]:
+def check_data(plan: Plan) -> tuple[list[str], dict[str, Any]]:
     """Check the files, settle the classes and size the heads. Returns classes and data facts."""
+    cfg, job, trained = plan.cfg, plan.job, plan.trained_classes
     pairs = [(loop, dataset) for loop in _loops(cfg, job) for dataset in _datasets(cfg, loop)]
     scored = _scored_loop(job)
     metrics = _metrics(cfg, scored)
@@ -189,7 +195,7 @@ def check_data(
             say(f"Scoring on {images_from}, which {scored}_dataloader reads, not {metric.ann_file}")
     files = [_read(cfg, job, loop, dataset) for loop, dataset in pairs]
     configured = _configured_classes(pairs[0][1])
-    classes = _choose_classes(cfg, job, files[0], configured, trained)
+    classes = _choose_classes(plan, files[0], configured)
     chosen = bool(configured) and not _lacking(classes, configured or [])
     facts = {}
     for (loop, dataset), file in zip(pairs, files, strict=True):
@@ -203,11 +209,16 @@ def check_data(
         facts[loop] = dict(annotations=str(file.path), images=str(file.image_dir), size=count)
         say(f"{loop}: {count} images, {len(file.content['annotations'])} objects ({file.path})")
         for metric in _metrics(cfg, loop):
-            metric.update(type="mmdet.CheckedCocoMetric", ann_file=dataset.ann_file)
-            metric.outfile_prefix = metric.get("outfile_prefix") or f"{cfg.work_dir}/detections"
+            prefix = metric.get("outfile_prefix")
+            # A saved config names the folder of the run that saved it.
+            if not prefix or (
+                type_name(metric) == _CHECKED_METRIC and Path(prefix).name == _DETECTIONS
+            ):
+                metric.outfile_prefix = f"{cfg.work_dir}/{_DETECTIONS}"
+            metric.update(type=f"mmdet.{_CHECKED_METRIC}", ann_file=dataset.ann_file)
     if len(files) > 1 and (shared := files[0].image_paths() & files[-1].image_paths()):
         say(f"Warning: {len(shared)} images are both trained and scored on, so AP will flatter.")
     if job.training or trained:
         size_heads(cfg.model, len(classes))
-    say(f"Classes ({len(classes)}): {some(classes, 12)}")
+    say(f"Classes ({len(classes)}): {format_list(classes, 12)}")
     return classes, facts

@@ -7,9 +7,9 @@ import numpy as np
 from mmengine.config import Config
 from PIL import Image, ImageDraw
 
-from ...backbones.presets import type_name
-from ...runs.configs import dicts_in
-from ...runs.files import atomic, write_json
+from ...backbones.family import type_name
+from ...config.loading import dicts_in
+from ...files import atomic, write_json
 from .data import trains_masks
 
 SIZE = 128

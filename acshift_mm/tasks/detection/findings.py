@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from ...errors import InputError, some
+from ...errors import InputError, format_list
 
 
 class Findings:
@@ -32,7 +32,10 @@ class Findings:
         self.dropped = True
 
     def lines(self) -> list[str]:
-        return [f"{self.path}: {some(names, 3)}: {cause}" for cause, names in self.entries.items()]
+        return [
+            f"{self.path}: {format_list(names, 3)}: {cause}"
+            for cause, names in self.entries.items()
+        ]
 
 
 def as_id(value: Any) -> Any:

@@ -14,12 +14,13 @@ from mmengine.config import Config
 from mmengine.dataset import pseudo_collate
 from mmengine.registry import init_default_scope
 
+from ...checkpoint.read import Checkpoint
+from ...config.loading import dicts_in
+from ...config.stored import pipeline_of
+from ...engine.inference import Inference, load_for_inference
 from ...errors import InputError
-from ...runs.checkpoints import classes_of
-from ...runs.configs import dicts_in
-from ...runs.files import write_json
-from ...runs.inference import Inference, load_for_inference, pipeline_of
-from ...runs.messages import say
+from ...files import write_json
+from ...messages import say
 from .data import size_heads
 from .pictures import color_type_of, draw
 
@@ -40,14 +41,14 @@ def _objects(instances: Any, classes: list[str], threshold: float) -> list[dict[
 
 
 @torch.no_grad()
-def infer(cfg: Config, checkpoint: dict[str, Any], request: Inference) -> None:
+def infer(cfg: Config, checkpoint: Checkpoint, request: Inference) -> None:
     init_default_scope("mmdet")
-    if classes := classes_of(checkpoint):
+    if classes := checkpoint.classes:
         size_heads(cfg.model, len(classes))
     else:
         count = next(head.num_classes for head in dicts_in(cfg.model) if "num_classes" in head)
         classes = [str(label) for label in range(count)]
-    model = load_for_inference(MODELS.build(cfg.model), checkpoint, request.checkpoint)
+    model = load_for_inference(MODELS.build(cfg.model), checkpoint)
     steps = pipeline_of(cfg)
     pipeline, color_type = Compose(steps), color_type_of(steps)
     for path in request.images:  # Before any work, so that a bad file loses none.

@@ -8,8 +8,8 @@ from typing import Any
 from mmdet.evaluation import CocoMetric
 from mmdet.registry import METRICS
 
-from ...runs.files import write_json
-from ...runs.messages import table
+from ...files import write_json
+from ...messages import table
 
 _COLUMNS = {"": "AP", "_50": "AP50", "_75": "AP75", "_s": "small", "_m": "medium", "_l": "large"}
 _KINDS = {"bbox": "box", "segm": "mask"}

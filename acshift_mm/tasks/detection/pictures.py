@@ -5,8 +5,9 @@ from typing import Any
 
 import mmcv
 from mmengine.hooks import Hook
+from mmengine.runner import Runner
 
-from ...runs.configs import dicts_in
+from ...config.loading import dicts_in
 
 SCORE_THRESHOLD = 0.3
 # Labels are drawn at a fixed size, and would cover a smaller picture.
@@ -40,16 +41,23 @@ class PictureHook(Hook):
 
     def __init__(self, folder: Path, color_type: str) -> None:
         self.folder, self.color_type = folder.absolute(), color_type
+        self.drawn = False
+
+    def after_train(self, runner: Runner) -> None:
+        # Only after its last evaluation is a run known to stop early.
+        if runner.train_loop.stop_training and not self.drawn:
+            runner.val_loop.run()
 
     def after_val_iter(
         self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None
     ) -> None:
-        if runner.iter >= runner.max_iters:
+        if runner.iter >= runner.max_iters or runner.train_loop.stop_training:
             self.after_test_iter(runner, batch_idx, data_batch, outputs)
 
     def after_test_iter(
         self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None
     ) -> None:
+        self.drawn = True
         for sample in outputs:
             # The id keeps equal names from two folders apart.
             path = self.folder / f"{sample.img_id}_{Path(sample.img_path).stem}.jpg"

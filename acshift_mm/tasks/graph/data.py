@@ -8,7 +8,7 @@ import torch
 from torch_geometric.data import Data
 from torch_geometric.io import read_planetoid_data
 
-from ...errors import InputError, some
+from ...errors import InputError, format_list
 
 _PICKLES = ("x", "tx", "allx", "y", "ty", "ally", "graph")
 _ALLOWED = {
@@ -33,7 +33,7 @@ def read_planetoid(root: Path) -> Data:
     if len(found) != 1:
         raise InputError(
             f"{root} should hold one set of Planetoid files, such as ind.cora.graph, and has "
-            f"{some(found) or 'none'}. Name their folder with --data-root, or try --demo."
+            f"{format_list(found) or 'none'}. Name their folder with --data-root, or try --demo."
         )
     # PyG's reader unpickles anything, so each file first passes one that does not.
     for path in (found[0].with_suffix(f".{name}") for name in _PICKLES):

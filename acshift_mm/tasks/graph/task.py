@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +12,20 @@ from mmengine.config import Config
 from mmengine.device import get_device
 from torch_geometric.data import Data
 
+from ...backbones.weights import load_model
+from ...checkpoint.read import Checkpoint, read_checkpoint
+from ...config.job import Job
+from ...config.loading import section
+from ...config.plan import Plan
+from ...engine.inference import Inference
+from ...engine.metrics import Outcome
+from ...engine.work_dir import WorkDir
 from ...errors import InputError
-from ...runs.checkpoints import load_model, make_record, plain
-from ...runs.configs import section
-from ...runs.files import atomic
-from ...runs.inference import Inference
-from ...runs.job import Job, Outcome
-from ...runs.messages import say
-from ...weights.read import META_KEY, read_checkpoint, record_of
+from ...messages import say
 from .data import drawn_graph, read_planetoid
 from .model import NodeClassifier
 from .training import Schedule, accuracies, fit
 
-NORM_EVAL_DEFAULT = False
 HEADLINE = {"graph/accuracy": "accuracy"}
 FLAGS = ()
 
@@ -39,37 +41,47 @@ def _build(settings: dict[str, Any], graph: Data) -> NodeClassifier:
     return NodeClassifier(graph.num_features, int(graph.y.max()) + 1, **settings).to(get_device())
 
 
-def _load(path: str, graph: Data) -> NodeClassifier:
-    checkpoint = read_checkpoint(path)
-    if record_of(checkpoint).get("task") != "graph":
-        raise InputError(f"{path} is not a checkpoint of the graph task.")
-    model = _build(record_of(checkpoint)["config"]["model"], graph)
-    load_model(model, model.backbone, checkpoint, path, whole=True)
+def _load(checkpoint: Checkpoint, graph: Data) -> NodeClassifier:
+    if checkpoint.record.get("task") != "graph":
+        raise InputError(f"{checkpoint.source} is not a checkpoint of the graph task.")
+    model = _build(checkpoint.record["config"]["model"], graph)
+    load_model(model, checkpoint, whole=True)
     return model
 
 
-def _train(cfg: Config, job: Job, graph: Data, seed: int, schedule: Schedule) -> NodeClassifier:
-    """``--resume`` keeps the seeds that are done."""
-    path = Path(cfg.work_dir, f"seed_{seed}.pth")
-    if job.resume and path.exists():
-        before, now = record_of(read_checkpoint(path))["config"], plain(cfg.to_dict())
-        before["schedule"]["seeds"] = now["schedule"].setdefault("seeds", schedule.seeds)
-        if any(before[key] != now[key] for key in ("model", "schedule", "data_root")):
-            raise InputError(f"{path} was trained with other settings. Leave out --resume.")
-        return _load(str(path), graph)
-    torch.manual_seed(seed)
-    model = _build(cfg.model, graph)
-    fit(model, graph, schedule)
-    record = make_record(cfg, "graph", list(map(str, range(model.head.out_channels))), None)
-    with atomic(path) as partial:
-        torch.save(
-            dict(state_dict=model.state_dict(), meta={META_KEY: record, "seed": seed}), partial
-        )
-    return model
+def _finished_seeds(plan: Plan, work_dir: WorkDir) -> dict[Path, Checkpoint]:
+    """Those that ``--resume`` keeps."""
+    paths = sorted(work_dir.path.glob("seed_*.pth")) if plan.job.resume else []
+    finished = {path: read_checkpoint(path) for path in paths}
+    for path, checkpoint in finished.items():
+        for change in plan.changed_settings(checkpoint):
+            if change.is_under("model", "schedule", "data_root") and change.key != "schedule.seeds":
+                raise InputError(
+                    f"{path} was trained with other settings: {change}. Leave out --resume."
+                )
+    return finished
 
 
-def run(cfg: Config, job: Job, loaded: dict[str, Any] | None) -> Outcome:
-    if job.training and loaded:
+def _train(plan: Plan, work_dir: WorkDir, graph: Data, first: int) -> Iterator[NodeClassifier]:
+    """A model for each seed."""
+    schedule, finished = section(Schedule, plan.cfg, "schedule"), _finished_seeds(plan, work_dir)
+    classes = _build(plan.cfg.model, graph).head.out_channels  # Bad settings are refused here.
+    work_dir.continues = bool(finished)
+    work_dir.start(plan, list(map(str, range(classes))))
+    for number, seed in enumerate(range(first, first + schedule.seeds), 1):
+        if (path := work_dir.path / f"seed_{seed}.pth") in finished:
+            model = _load(finished[path], graph)
+        else:
+            torch.manual_seed(seed)
+            fit(model := _build(plan.cfg.model, graph), graph, schedule)
+            work_dir.save_checkpoint(path, model.state_dict(), dict(seed=seed))
+        say(f"[{number}/{schedule.seeds}] seed {seed}: val {accuracies(model, graph)['val']:.3f}")
+        yield model
+
+
+def run(plan: Plan, work_dir: WorkDir) -> Outcome:
+    cfg, job = plan.cfg, plan.job
+    if job.training and plan.checkpoint:
         raise InputError(
             "A graph model trains in seconds, from no checkpoint. Use a bare --resume."
         )
@@ -77,15 +89,14 @@ def run(cfg: Config, job: Job, loaded: dict[str, Any] | None) -> Outcome:
     counts = {split: int(graph[f"{split}_mask"].sum()) for split in ("train", "val", "test")}
     say(f"{graph.num_nodes} nodes, {graph.num_edges // 2} edges; labelled: {counts}")
     graph.x = F.normalize(graph.x, p=1, dim=1).to_sparse()
-    graph, start, results = graph.to(get_device()), time.perf_counter(), []
-    schedule, first = section(Schedule, cfg, "schedule"), cfg.get("randomness", {}).get("seed", 0)
-    for seed in range(first, first + schedule.seeds) if job.training else [None]:
-        model = (
-            _load(cfg.load_from, graph) if seed is None else _train(cfg, job, graph, seed, schedule)
-        )
-        results.append(accuracies(model, graph))
-        if seed is not None:
-            say(f"[{len(results)}/{schedule.seeds}] seed {seed}: val {results[-1]['val']:.3f}")
+    graph, start = graph.to(get_device()), time.perf_counter()
+    first = cfg.get("randomness", {}).get("seed", 0)
+    if plan.checkpoint:
+        models = [_load(plan.checkpoint, graph)]
+        work_dir.start(plan, [])
+    else:
+        models = list(_train(plan, work_dir, graph, first))
+    results = [accuracies(model, graph) for model in models]
     tests = [result["test"] for result in results]
     metrics = {"graph/accuracy": statistics.mean(tests)}
     metrics["graph/val_accuracy"] = statistics.mean(result["val"] for result in results)
@@ -94,15 +105,17 @@ def run(cfg: Config, job: Job, loaded: dict[str, Any] | None) -> Outcome:
         metrics["graph/accuracy_sd"] = statistics.stdev(tests)
         summary += f" ± {statistics.stdev(tests):.4f}, the standard deviation of {len(tests)} seeds"
     facts: dict[str, Any] = dict(data=dict(counts, root=cfg.data_root), accuracies=tests)
-    facts["parameters"] = sum(parameter.numel() for parameter in model.parameters())
+    facts["parameters"] = sum(parameter.numel() for parameter in models[0].parameters())
     if job.training:
         facts.update(seed=first, train_seconds=round(time.perf_counter() - start, 1))
     return Outcome(metrics, facts, summary)
 
 
-def infer(cfg: Config, checkpoint: dict[str, Any], request: Inference) -> None:
+def infer(cfg: Config, checkpoint: Checkpoint, request: Inference) -> None:
     raise InputError(f"{request.checkpoint} classifies nodes, not images. Score it with `test`.")
 
 
-def whole_model(cfg: Config, checkpoint: dict[str, Any], source: str) -> None:
-    raise InputError(f"{source} classifies nodes, and only models of images are exported.")
+def exportable(cfg: Config, checkpoint: Checkpoint) -> None:
+    raise InputError(
+        f"{checkpoint.source} classifies nodes, and only models of images are exported."
+    )

@@ -8,8 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import Data
 
+from ...checkpoint.write import all_finite
+from ...engine.health import diverged
 from ...errors import InputError
-from ...runs.health import all_finite, diverged
 from .model import NodeClassifier
 
 
@@ -54,7 +55,7 @@ def fit(model: NodeClassifier, graph: Data, schedule: Schedule) -> None:
     for epoch in range(schedule.epochs):
         loss = _loss(model, graph, schedule.consistency)
         if not all_finite([loss]):
-            raise diverged("The loss", epoch + 1, schedule.lr, False, None)
+            raise diverged(epoch + 1, schedule.lr, False, "This seed was not saved.")
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

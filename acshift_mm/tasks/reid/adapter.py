@@ -1,24 +1,24 @@
 """Our backbones in torchreid's ``build_model``, and our checkpoints in its ``FeatureExtractor``."""
 
-from typing import Any
+from pathlib import Path
 
 from torch import Tensor, nn
 
-from ...backbones.presets import PRESETS, hub_weights, preset, random_start_note, type_name
+from ...backbones.family import PRESETS, describe, is_ours, type_name, weights_fit
+from ...backbones.presets import default_weights, preset, random_start_note
+from ...backbones.weights import load_model
+from ...checkpoint.read import Checkpoint, Settings, read_checkpoint
 from ...errors import InputError
-from ...runs.checkpoints import load_model, refuse_starting_weights
-from ...runs.messages import say
-from ...runs.swap import OURS, describe, weights_fit
-from ...weights.read import read_checkpoint, record_of
+from ...messages import say
 from .model import ReidModel
 
 
 def build(
-    name: str, num_classes: int, loss: str = "softmax", pretrained: bool | str = True, **_: Any
+    name: str, num_classes: int, loss: str = "softmax", pretrained: bool | str = True, **_: object
 ) -> ReidModel:
     """As torchreid's ResNets: pooled features and a classifier. ``pretrained`` may be a file."""
     backbone = preset(name)
-    source = hub_weights(backbone) if pretrained is True else pretrained
+    source = default_weights(backbone) if pretrained is True else pretrained
     if source:
         backbone["init_cfg"] = dict(type="Pretrained", checkpoint=str(source))
     elif pretrained:
@@ -28,11 +28,11 @@ def build(
     return model
 
 
-def load(settings: dict[str, Any], checkpoint: dict[str, Any], source: str) -> ReidModel:
+def load(settings: Settings, checkpoint: Checkpoint) -> ReidModel:
     """The model of ``settings``, with the checkpoint's classifier, and every weight loaded."""
-    classes = len(checkpoint["state_dict"].get("classifier.weight", ()))
+    classes = len(checkpoint.state_dict.get("classifier.weight", ()))
     model = ReidModel(**settings, num_classes=classes)
-    say(load_model(model, model.backbone, checkpoint, source, whole=True))
+    say(load_model(model, checkpoint, whole=True))
     return model.eval()
 
 
@@ -48,21 +48,21 @@ def _hold_to_size(model: nn.Module, size: tuple[int, ...], source: str) -> None:
 
 def restore(name: str, path: str) -> ReidModel | None:
     """For ``FeatureExtractor``. None where neither the name nor the checkpoint is ours."""
-    ours = name in PRESETS and type_name(PRESETS[name]) in OURS
+    ours = name in PRESETS and is_ours(PRESETS[name])
     try:
         checkpoint = read_checkpoint(path)
     except InputError:
-        if name in PRESETS:
+        if ours or (name in PRESETS and not Path(path).is_file()):
             raise
         return None
-    if not (record := record_of(checkpoint)):
-        return load(dict(backbone=preset(name), head="none"), checkpoint, path) if ours else None
-    refuse_starting_weights(record, path)
+    if not (record := checkpoint.record):
+        return load(dict(backbone=preset(name), head="none"), checkpoint) if ours else None
+    checkpoint.refuse_starting_weights()
     if record["task"] != "reid":
         raise InputError(f"{path} was trained for {record['task']}, not for re-ID.")
     needed, asked = record["backbone"], PRESETS.get(name, {})
     if name and not (type_name(asked) == type_name(needed) and weights_fit(asked, needed)):
         raise InputError(f"{path} needs {describe(needed)}, not {name}. Leave out model_name.")
-    model = load(record["config"]["model"], checkpoint, path)
+    model = load(record["config"]["model"], checkpoint)
     _hold_to_size(model, tuple(record["config"]["data"]["size"]), path)
     return model

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from ...errors import InputError, some
-from ...runs.images import read_image
-from ...runs.messages import table
+from ...data.images import read_image
+from ...errors import InputError, format_list
+from ...messages import table
 
 # Train, query and gallery images of the public protocols.
 PROTOCOLS = {
@@ -42,7 +42,7 @@ class Splits:
         if both := {c.identity: c.name for c in self.query + self.gallery if c.identity in trained}:
             identity, name = next(iter(both.items()))
             raise InputError(
-                f"Identity {some(both)} is in both train and test ({trained[identity]} and "
+                f"Identity {format_list(both)} is in both train and test ({trained[identity]} and "
                 f"{name}). Keep each person on one side, under a number of their own."
             )
         if self.unmatched() == len(self.query):

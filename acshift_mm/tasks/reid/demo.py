@@ -6,7 +6,7 @@ import numpy as np
 from mmengine.config import Config
 from PIL import Image, ImageDraw
 
-from ...runs.files import atomic
+from ...files import atomic
 
 # Of each shot's hat, shirt, stripe and trousers: left, top, right and bottom.
 _CLOTHES = ((10, 3, 22, 12), (6, 13, 26, 36), (6, 21, 26, 26), (9, 37, 23, 60))

@@ -15,13 +15,15 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.tensorboard import SummaryWriter
 
+from ...checkpoint.read import Checkpoint
+from ...checkpoint.write import all_finite
 from ...compat.torchreid_layouts import reid_module
+from ...config.differences import Difference
+from ...engine.health import BranchShares, diverged
+from ...engine.resume import announce, load_optimizer
+from ...engine.work_dir import WorkDir
 from ...errors import InputError
-from ...runs.checkpoints import last_checkpoint, plain
-from ...runs.files import atomic
-from ...runs.health import BranchShares, all_finite, diverged
-from ...runs.messages import is_first_rank, rank, say
-from ...weights.read import META_KEY
+from ...messages import is_first_rank, rank, say
 from .loaders import TripletDataManager
 from .model import ReidModel
 from .settings import Loss, Schedule
@@ -51,7 +53,7 @@ class TriNetEngine(Engine):
         loss: Loss,
         schedule: Schedule,
         amp: bool,
-        work_dir: Path,
+        work_dir: WorkDir,
     ) -> None:
         super().__init__(manager)
         self.bare_model, self.loss, self.schedule = model, loss, schedule
@@ -65,13 +67,10 @@ class TriNetEngine(Engine):
         self.scaler = scaler(enabled=amp and self.device == "cuda")
         self.collapse, self.shares = CollapseWatch(loss), BranchShares(model)
         self.step, self.seconds = 0, 0.0
+        self.checkpoint: Path | None = None
 
     def two_stepped_transfer_learning(self, *args: Any, **kwargs: Any) -> None:
         """torchreid would unfreeze every layer here."""
-
-    def _diverged(self, what: str) -> InputError:
-        rate, kept = self.get_current_lr(), last_checkpoint(self.work_dir)
-        return diverged(what, self.step + 1, rate, self.amp, kept)
 
     def forward_backward(self, data: dict[str, Any]) -> dict[str, float]:
         images, labels = (part.to(self.device) for part in self.parse_data_for_train(data))
@@ -89,7 +88,7 @@ class TriNetEngine(Engine):
             loss = loss + self.loss.cross_entropy * entropy
             report["cross_entropy"] = entropy.item()
         if not all_finite([loss]):
-            raise self._diverged("The loss")
+            raise diverged(self.step + 1, others["lr"], self.amp, self.work_dir.last_good())
         if message := self.collapse.message(report["triplet"], report["distance"]):
             if scores is None:
                 raise InputError(message)
@@ -101,33 +100,28 @@ class TriNetEngine(Engine):
         self.step += 1
         return report | {f"share_{name}": share for name, share in self.shares.mean().items()}
 
-    def resume(self, checkpoint: dict[str, Any]) -> None:
-        self.optimizer.load_state_dict(checkpoint["optimizer"])
-        if checkpoint["scaler"]:
-            self.scaler.load_state_dict(checkpoint["scaler"])
-        self.step, self.seconds = checkpoint["meta"]["iter"], checkpoint["meta"]["train_seconds"]
+    def resume(self, checkpoint: Checkpoint, changes: list[Difference]) -> None:
+        """The momenta and the step are the checkpoint's. The settings stay the schedule's."""
+        load_optimizer(self.optimizer, checkpoint, changes)
+        for group in self.optimizer.param_groups:
+            group["weight_decay"] = self.schedule.weight_decay
+        if checkpoint.extras["scaler"]:
+            self.scaler.load_state_dict(checkpoint.extras["scaler"])
+        self.step, self.seconds = checkpoint.meta["iter"], checkpoint.meta["train_seconds"]
+        self.checkpoint = Path(checkpoint.source)
+        announce(checkpoint, changes)
 
-    def _save(self, record: dict[str, Any], replaced: Path | None) -> Path:
-        state = {k: v.cpu().contiguous() for k, v in self.bare_model.state_dict().items()}
-        if not all_finite(state.values()):
-            raise self._diverged("A weight")
-        path = self.work_dir / f"iter_{self.step}.pth"
+    def _save(self) -> None:
+        self.checkpoint = path = self.work_dir.path / f"iter_{self.step}.pth"
         meta = dict(iter=self.step, seed=self.datamanager.batches.seed, train_seconds=self.seconds)
-        content = dict(optimizer=self.optimizer.state_dict(), scaler=self.scaler.state_dict())
-        with atomic(path) as partial:
-            torch.save(
-                dict(plain(content), state_dict=state, meta=meta | {META_KEY: record}), partial
-            )
-        with atomic(self.work_dir / "last_checkpoint") as partial:
-            partial.write_text(str(path), encoding="utf-8")
-        if replaced:
-            replaced.unlink()
-        return path
+        extras = dict(optimizer=self.optimizer.state_dict(), scaler=self.scaler.state_dict())
+        self.work_dir.save_checkpoint(path, self.bare_model.state_dict(), meta, extras, last=True)
+        self.work_dir.remove_after_next_save(path)
 
-    def fit(self, record: dict[str, Any]) -> None:
+    def fit(self) -> None:
         """Train to the schedule's end. Of the checkpoints that it saves, the latest stays."""
-        batches, every, saved = self.datamanager.batches, self.schedule.save_every, None
-        self.writer = SummaryWriter(self.work_dir) if is_first_rank() else None
+        batches, every = self.datamanager.batches, self.schedule.save_every
+        self.writer = SummaryWriter(self.work_dir.path) if is_first_rank() else None
         self.max_epoch = -(-self.schedule.steps // every)
         while self.step < self.schedule.steps:
             self.epoch, start = self.step // every, time.perf_counter()
@@ -136,8 +130,7 @@ class TriNetEngine(Engine):
             with nullcontext() if is_first_rank() else redirect_stdout(None):
                 self.train(print_freq=min(_PRINT_EVERY, len(batches)))
             self.seconds += time.perf_counter() - start
-            if is_first_rank():
-                saved = self._save(record, saved)
+            self._save()
             barrier()
         if self.writer:
             self.writer.close()

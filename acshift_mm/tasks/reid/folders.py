@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from ...errors import InputError, some
-from ...runs.images import images_in, visible_children
-from ...runs.messages import say
+from ...data.images import images_in, visible_children
+from ...errors import InputError, format_list
+from ...messages import say
 from .crops import Crop, Splits
 from .cuhk03 import MAT_NAME, read_mat
 
@@ -68,6 +68,8 @@ def read_splits(root: Path, variant: str, training: bool) -> Splits:
             f"{root} has the {other} images only. Add --cfg-options data.variant={other}"
         )
     if len(fitting) > 1:
-        raise InputError(f"{root} holds several data sets: {some(fitting)}. Name one of them.")
+        raise InputError(
+            f"{root} holds several data sets: {format_list(fitting)}. Name one of them."
+        )
     (path,) = fitting
     return read_mat(path, variant) if path.is_file() else _read_folders(path, training)

@@ -1,17 +1,17 @@
 """Embed image files, and find each one's matches in a gallery."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from mmengine.config import Config
 from mmengine.device import get_device
 
-from ...runs.configs import section
-from ...runs.files import atomic, write_json
-from ...runs.images import list_images, read_image
-from ...runs.inference import Inference
-from ...runs.messages import say
+from ...checkpoint.read import Checkpoint
+from ...config.loading import section
+from ...data.images import list_images, read_image
+from ...engine.inference import Inference
+from ...files import atomic, write_json
+from ...messages import say
 from .adapter import load
 from .crops import Crop
 from .matches import draw, embed, final_rows, nearest
@@ -22,9 +22,9 @@ def _same_file(a: Crop, b: Crop) -> bool:
     return Path(a.name).samefile(b.name)
 
 
-def infer(cfg: Config, checkpoint: dict[str, Any], request: Inference) -> None:
+def infer(cfg: Config, checkpoint: Checkpoint, request: Inference) -> None:
     data, folder = section(Data, cfg, "data"), request.out_dir
-    model = load(cfg.model, checkpoint, request.checkpoint).to(get_device())
+    model = load(cfg.model, checkpoint).to(get_device())
     groups = (request.images, list_images(request.gallery))
     query, gallery = ([Crop(str(path), 0, 0) for path in paths] for paths in groups)
     for crop in query + gallery:

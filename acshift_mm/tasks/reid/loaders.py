@@ -11,9 +11,9 @@ from mmengine.dist import get_dist_info
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
+from ...checkpoint.known_weights import RGB
 from ...compat.torchreid_layouts import reid_module
 from ...errors import InputError
-from ...runs.preprocessing import RGB
 from .crops import Crop, Splits
 from .settings import Data
 

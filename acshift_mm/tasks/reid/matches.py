@@ -10,9 +10,9 @@ from mmengine.device import get_device
 from PIL import Image, ImageOps
 from torch import Tensor, nn
 
+from ...checkpoint.write import all_finite
 from ...errors import InputError
-from ...runs.files import atomic
-from ...runs.health import all_finite
+from ...files import atomic
 from .crops import Crop
 from .loaders import plain_loader
 from .ranking import distance_rows

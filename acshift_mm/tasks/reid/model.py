@@ -8,9 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...backbones.arguments import choice, pretrained_entry
-from ...backbones.families import build_backbone
-from ...runs.preprocessing import RGB
-from ...weights.rescale import to_unit_scale
+from ...backbones.presets import build_backbone
+from ...backbones.weights import load_backbone
+from ...checkpoint.known_weights import RGB
+from ...checkpoint.read import Checkpoint, Settings
+from ...checkpoint.rescale import to_unit_scale
 
 
 def _head(kind: str, channels: int) -> tuple[nn.Module, int]:
@@ -38,7 +40,7 @@ class ReidModel(nn.Module):
 
     def __init__(
         self,
-        backbone: Mapping[str, Any],
+        backbone: Settings,
         head: str = "trinet",
         num_classes: int = 0,
         loss: str = "triplet",
@@ -59,6 +61,11 @@ class ReidModel(nn.Module):
         self.backbone.init_weights()
         if pretrained_entry(self.backbone.init_cfg):
             to_unit_scale(self.backbone)
+
+    def start_from(self, weights: Checkpoint, prefix: str | None) -> None:
+        """``init_weights``, for a backbone's weights that have been read already."""
+        load_backbone(self.backbone, weights, prefix)
+        to_unit_scale(self.backbone)
 
     def _convert(self, x: Tensor) -> Tensor:
         def column(values: Any) -> Tensor:

@@ -1,7 +1,6 @@
 """Train and test a re-ID config."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
 from mmengine.config import Config
@@ -9,14 +8,19 @@ from mmengine.device import get_device
 from mmengine.dist import sync_random_seed
 from mmengine.runner import set_random_seed
 
+from ...backbones.weights import load_model
+from ...checkpoint.known_weights import RGB
+from ...checkpoint.read import Checkpoint
+from ...config.job import Job
+from ...config.loading import section
+from ...config.plan import Plan
+from ...engine import resume
+from ...engine.inference import Exportable
+from ...engine.metrics import Outcome
+from ...engine.speed import compile_backbone
+from ...engine.work_dir import WorkDir
 from ...errors import InputError
-from ...runs.checkpoints import load_model, make_record
-from ...runs.configs import section
-from ...runs.job import Job, Outcome
-from ...runs.messages import is_first_rank, say, table
-from ...runs.ranks import join_ranks
-from ...runs.speed import compile_backbone
-from ...weights.read import read_checkpoint, record_of
+from ...messages import is_first_rank, say, table
 from .adapter import load
 from .crops import Crop, Splits
 from .demo import draw_dataset, use_demo_recipe
@@ -29,7 +33,6 @@ from .model import ReidModel
 from .ranking import distance_rows, evaluate
 from .settings import Data, Evaluation, Loss, Schedule
 
-NORM_EVAL_DEFAULT = False
 HEADLINE = {"reid/rank1": "rank-1", "reid/mAP": "mAP"}
 FLAGS = (
     "backbone",
@@ -53,8 +56,9 @@ def choose_data(cfg: Config, job: Job) -> None:
         cfg.merge_from_dict({"data.root": str(job.data_root)})
 
 
-def whole_model(cfg: Config, checkpoint: dict[str, Any], source: str) -> ReidModel:
-    return load(cfg.model, checkpoint, source)
+def exportable(cfg: Config, checkpoint: Checkpoint) -> Exportable:
+    # The model converts its input to what its backbone wants.
+    return Exportable(load(cfg.model, checkpoint), "embeddings", RGB)
 
 
 def _place(model: ReidModel, job: Job) -> None:
@@ -63,35 +67,39 @@ def _place(model: ReidModel, job: Job) -> None:
         compile_backbone(model.backbone)
 
 
-def _train(cfg: Config, job: Job, splits: Splits, data: Data) -> tuple[ReidModel, dict[str, Any]]:
+def _train(plan: Plan, work_dir: WorkDir, splits: Splits, data: Data) -> tuple[ReidModel, Outcome]:
+    cfg, checkpoint = plan.cfg, plan.checkpoint
     loss, schedule = section(Loss, cfg, "loss"), section(Schedule, cfg, "schedule")
-    checkpoint = read_checkpoint(cfg.load_from) if cfg.get("load_from") else {}
-    if cfg.resume and "scaler" not in checkpoint:
-        raise InputError(
-            f"{cfg.load_from} holds no re-ID run to resume. To start from its weights, use "
-            f"--cfg-options load_from={cfg.load_from} without --resume."
-        )
-    seed = checkpoint["meta"]["seed"] if cfg.resume else cfg.get("randomness", {}).get("seed")
+    seed = cfg.get("randomness", {}).get("seed")
     seed = set_random_seed(sync_random_seed() if seed is None else seed)
     manager = TripletDataManager(splits, data, seed)
     identities = list(map(str, manager.identities))
-    if cfg.resume and identities != record_of(checkpoint)["classes"]:
-        raise InputError(
-            f"{cfg.load_from} was trained on other identities than {splits.source} has. Resume "
-            "with the same data, or start anew in another --work-dir."
-        )
+    if checkpoint and plan.resuming:
+        resume.refuse_without(("optimizer", "scaler"), checkpoint)
+        if identities != checkpoint.classes:
+            raise InputError(
+                f"{checkpoint.source} was trained on other identities than {splits.source} has. "
+                "Resume with the same data, or start anew in another --work-dir."
+            )
     model = ReidModel(**cfg.model, num_classes=len(identities) if loss.cross_entropy else 0)
     if checkpoint:
-        say(load_model(model, model.backbone, checkpoint, cfg.load_from, whole=cfg.resume))
+        say(load_model(model, checkpoint, whole=plan.resuming))
+    elif plan.backbone_weights:
+        model.start_from(weights := plan.backbone_weights(), plan.weights_prefix)
+        weights.free_tensors()
     else:
         model.init_weights()
-    _place(model, job)
-    engine = TriNetEngine(manager, model, loss, schedule, job.amp, Path(cfg.work_dir))
-    if cfg.resume:
-        engine.resume(checkpoint)
-    engine.fit(make_record(cfg, "reid", identities, cfg.starting_weights))
+    _place(model, plan.job)
+    engine = TriNetEngine(manager, model, loss, schedule, plan.job.amp, work_dir)
+    if checkpoint:
+        if plan.resuming:
+            engine.resume(checkpoint, plan.changed_settings(checkpoint))
+        checkpoint.free_tensors()
+    work_dir.start(plan, identities)
+    engine.fit()
     facts = dict(seed=seed, steps=engine.step, train_seconds=round(engine.seconds, 1))
-    return model, facts | ({"branch_shares": s} if (s := engine.shares.mean()) else {})
+    shares = {"branch_shares": mean} if (mean := engine.shares.mean()) else {}
+    return model, Outcome({}, facts | shares, "", engine.checkpoint)
 
 
 def _same_view(a: Crop, b: Crop) -> bool:
@@ -121,34 +129,35 @@ def _score(
     return metrics, summary
 
 
-def run(cfg: Config, job: Job, loaded: dict[str, Any] | None) -> Outcome:
+def run(plan: Plan, work_dir: WorkDir) -> Outcome:
+    cfg, job, tested = plan.cfg, plan.job, None if plan.job.training else plan.checkpoint
     data, settings = section(Data, cfg, "data"), section(Evaluation, cfg, "evaluation")
-    trained = record_of(loaded).get("config", {}) if loaded and not job.training else {}
-    if "data" in trained:  # What shapes the embedding comes from the checkpoint.
+    if tested and "data" in (trained := tested.record.get("config", {})):
+        # What shapes the embedding comes from the checkpoint.
         cfg.model.head = trained["model"].get("head", "trinet")
         if "data.size" not in job.cfg_options and data.size != tuple(trained["data"]["size"]):
             data.size = tuple(trained["data"]["size"])
-            say(f"data.size = {data.size}, as in {cfg.load_from}")
+            say(f"data.size = {data.size}, as in {tested.source}")
     cfg.data = vars(data)
     splits = read_splits(Path(data.root).expanduser(), data.variant, job.training)
     splits = splits.hold_out(data.held_out) if data.held_out else splits
     splits.check(job.training)
     say(str(splits))
-    join_ranks(job.launcher, dict(backend="nccl"))
-    if job.training:
-        model, facts = _train(cfg, job, splits, data)
-    else:
-        model, facts = load(cfg.model, read_checkpoint(cfg.load_from), cfg.load_from), {}
+    if tested:
+        model, outcome = load(cfg.model, tested), Outcome({}, {}, "")
         _place(model, job)
+        work_dir.start(plan, [])
+    else:
+        model, outcome = _train(plan, work_dir, splits, data)
     if not is_first_rank():
-        return Outcome({}, {}, "")
-    metrics, summary = _score(model, job, splits, data, settings)
+        return outcome
+    outcome.metrics, outcome.summary = _score(model, job, splits, data, settings)
     counts = splits.facts() | dict(held_out=data.held_out)
     if counts["subset"]:
-        summary += (
+        outcome.summary += (
             "\nScored on a subset, or on data of your own: the counts are not those of CUHK03's "
             "767/700 protocol, so this does not compare with published figures."
         )
     parameters = sum(parameter.numel() for parameter in model.parameters())
-    facts |= dict(data=counts, reranked=settings.rerank, parameters=parameters)
-    return Outcome(metrics, facts, summary)
+    outcome.facts |= dict(data=counts, reranked=settings.rerank, parameters=parameters)
+    return outcome

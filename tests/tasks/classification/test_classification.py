@@ -9,12 +9,12 @@ import torchvision
 from PIL import Image
 
 from acshift_mm import swap_backbone
+from acshift_mm.commands import visualize
+from acshift_mm.config.loading import load_config
+from acshift_mm.config.preprocessing import preprocessing_of
 from acshift_mm.errors import InputError
-from acshift_mm.runs.configs import load_config
-from acshift_mm.runs.preprocessing import input_of
 from acshift_mm.tasks.classification.dataset import LabelledImages
 from acshift_mm.tasks.classification.sources import find_source, read_source
-from acshift_mm.workflows import visualize
 from tests.helpers import ROOT, as_if_trained, cli, read_json, run_onnx, scores
 
 CLASSES = ["checks", "rings", "stripes"]
@@ -120,8 +120,8 @@ def test_a_classifier_starts_a_detector(tiny_config, shapes, tmp_path, capsys):
 def test_swaps_keep_a_classifiers_head_and_input_right():
     cfg = swap_backbone("resnet18_8xb16_cifar10", "acnet_r50", "torchvision://resnet50")
     assert cfg.model.backbone.cifar_stem and cfg.model.head.in_channels == 2048
-    assert not cfg.data_preprocessor.to_rgb and input_of(cfg)["bgr_to_rgb"]
-    assert input_of(load_config("resnet50_in1k"))["bgr_to_rgb"]
+    assert not cfg.data_preprocessor.to_rgb and preprocessing_of(cfg)["bgr_to_rgb"]
+    assert preprocessing_of(load_config("resnet50_in1k"))["bgr_to_rgb"]
 
 
 def test_the_model_index_lists_every_config():

@@ -9,7 +9,7 @@ from PIL import Image
 from acshift_mm.errors import InputError
 from acshift_mm.tasks.detection import coco_file
 from acshift_mm.tasks.detection.coco_file import CocoFile
-from acshift_mm.tasks.detection.layouts import find_annotations, find_images
+from acshift_mm.tasks.detection.folders import find_annotations, find_images
 from tests.helpers import cli, pycocotools_ap, read_json, scores
 
 VAL = "annotations/instances_val.json"

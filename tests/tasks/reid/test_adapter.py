@@ -10,10 +10,10 @@ import torch
 import torchreid
 import torchvision
 
-from acshift_mm.backbones.presets import PRESETS
+from acshift_mm.backbones.family import PRESETS
+from acshift_mm.checkpoint.known_weights import CAFFE, RGB
 from acshift_mm.compat.torchreid_layouts import reid_module
 from acshift_mm.errors import InputError
-from acshift_mm.runs.preprocessing import CAFFE, RGB
 from acshift_mm.tasks.reid.model import ReidModel
 from tests.helpers import ROOT, as_if_trained, cli, relative_error
 
@@ -91,7 +91,7 @@ def test_the_lines_in_the_docs(upstream, engine, tmp_path):
     lines = lines.replace("pretrained=True", "pretrained=False").replace("60", "1")
     before = (
         "import sys; sys.modules['mmdet'] = None\n"
-        "from acshift_mm.backbones.presets import PRESETS\n"
+        "from acshift_mm.backbones.family import PRESETS\n"
         "PRESETS['acnet_r50']['base_channels'] = 4\n"
     )
     (root / "query/0009_c1_0.jpg").replace(tmp_path / "person.jpg")

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 import torch
 
-from acshift_mm.runs.configs import load_config, section
+from acshift_mm.config.loading import load_config, section
 from acshift_mm.tasks.reid import settings
 from acshift_mm.tasks.reid.adapter import restore
 from acshift_mm.tasks.reid.engine import TriNetEngine
 from acshift_mm.tasks.reid.model import ReidModel
 from acshift_mm.tasks.reid.triplet import CollapseWatch
+from tests.engine.test_ranks import torchrun
 from tests.helpers import ROOT, cli, read_json, relative_error, run_onnx, scores
-from tests.runs.test_ranks import torchrun
 
 STRONG = ["model.head=norm", "loss.cross_entropy=1"]
 

@@ -1,0 +1,1 @@
+"""Fetching, reading and writing checkpoints, matching their keys, and known weights."""

@@ -1,0 +1,88 @@
+"""What published ResNet weights were trained with. Their files do not say."""
+
+import re
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from urllib.parse import urlparse
+
+from .fetch import zoo
+from .read import Settings, State
+
+RGB: Settings = dict(mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.375], bgr_to_rgb=True)
+CAFFE: Settings = dict(mean=[103.53, 116.28, 123.675], std=[1.0, 1.0, 1.0], bgr_to_rgb=False)
+_BGR_SCALED: Settings = CAFFE | dict(std=[57.375, 57.12, 58.395])
+_DETECTRON: Settings = CAFFE | dict(mean=[102.9801, 115.9465, 122.7717])
+
+
+@dataclass(frozen=True)
+class KnownWeights:
+    """``preprocessing`` is in mmdet's terms. ``style`` is that of mmdet's ResNet."""
+
+    preprocessing: Settings
+    style: str = "pytorch"
+
+
+_TIMM_RECIPES = "a1|a1h|a2|a3|b1k|b2k|c1|c2|d|tv|tv2|gluon|ra|ra2|ram|bt|am"
+# Each pattern must match a whole source. The OpenMMLab rows are as mmdet's configs use them.
+KNOWN_WEIGHTS = {
+    r"torchvision://.+": KnownWeights(RGB),
+    rf"hf://timm/resne[xt]\w+\.({_TIMM_RECIPES})_in1k(/.+)?": KnownWeights(RGB),
+    r"mmcls://resne[xt].+": KnownWeights(RGB),
+    r"open-mmlab://resnet(18|50|101)_v1c": KnownWeights(RGB),
+    r"open-mmlab://resnext(50_32x4d|101_32x4d|101_64x4d)": KnownWeights(RGB),
+    r"open-mmlab://(contrib|jhu)/resne[xt]\w+": KnownWeights(RGB),
+    r"open-mmlab://detectron/resnet(50|101)_caffe": KnownWeights(_DETECTRON, "caffe"),
+    r"open-mmlab://detectron/resnet(50|101)_gn": KnownWeights(CAFFE),
+    r"open-mmlab://detectron2/resnet(50|101)_caffe": KnownWeights(CAFFE, "caffe"),
+    r"open-mmlab://detectron2/resnext101_32x8d": KnownWeights(_BGR_SCALED),
+}
+# mmengine still takes these earlier names.
+_RENAMED = {f"resnet{depth}_caffe": f"detectron/resnet{depth}_caffe" for depth in (50, 101)}
+
+
+def _file_name(source: str) -> str:
+    return PurePosixPath(urlparse(source).path.replace("\\", "/")).name
+
+
+def _zoo_name(source: str) -> str:
+    """A zoo's URL, or a copy under its file name, which ends in a hash, is that zoo's entry."""
+    scheme, _, name = source.partition("://")
+    if scheme in ("open-mmlab", "openmmlab"):
+        return f"open-mmlab://{_RENAMED.get(name, name)}"
+    if re.search(r"-[0-9a-f]{8}\.pth$", file := _file_name(source)):
+        for scheme in ("torchvision", "open-mmlab", "mmcls"):
+            for name, url in (zoo(scheme) or {}).items():
+                if _file_name(url) == file:
+                    return f"{scheme}://{name}"
+    return source
+
+
+def known_weights(source: str) -> KnownWeights | None:
+    name = _zoo_name(source)
+    return next((facts for key, facts in KNOWN_WEIGHTS.items() if re.fullmatch(key, name)), None)
+
+
+def imagenet_weights(depth: int) -> str | None:
+    """The ResNet that starts a network of this depth where the user names none."""
+    return f"hf://timm/resnet{depth}.a1_in1k" if depth in (18, 34, 50, 101) else None
+
+
+def at_other_depth(source: str, old: int, new: int) -> str | None:
+    """The sibling of a model zoo's ResNet, if it has one."""
+    sibling, count = re.subn(rf"(?:(?<=resnet)|(?<=resnext)){old}(?!\d)", str(new), source)
+    scheme, _, name = sibling.partition("://")
+    exists = name in (zoo(scheme) or {}) or re.fullmatch(r"hf://timm/\w+\.(a\d|tv2?)_in1k", sibling)
+    return sibling if count and exists else None
+
+
+def seems_trained_on_raw_pixels(backbone: State) -> bool | None:
+    """A guess from the first norm: pixels not divided by their std give it 3,000 times the
+    variance. None where it has no statistics, as in Caffe-era files, which fold them away.
+    """
+    if "conv1.weight" not in backbone or "bn1.running_var" not in backbone:
+        return None
+    variance = backbone["bn1.running_var"].float()
+    if (variance - 1).abs().max() < 1e-3:
+        return None
+    gain = variance / backbone["conv1.weight"].float().flatten(1).square().sum(1)
+    return bool(gain.nanmedian() > 100)

@@ -1,0 +1,82 @@
+"""Find a ResNet-shaped backbone among a checkpoint's keys, whichever library named them."""
+
+import re
+
+from ..errors import InputError, format_list
+from .read import Checkpoint, State
+
+_FIRST_BLOCK = re.compile(r"(.*)layer1\.0\.conv1\.\w+")
+_BACKBONE_PART = re.compile(r"(conv1|bn1|gn1|stem|layer\d)\.")
+_RESNET_KEY = re.compile(
+    r"(layer\d\.\d+\.)?((conv|bn|gn)\d|stem\.\d|downsample\.\d)\.(weight|bias|running_(mean|var))$"
+)
+
+
+def is_resnet_key(key: str) -> bool:
+    """Whether a plain ResNet has this tensor too. The others may start fresh."""
+    return bool(_RESNET_KEY.match(key))
+
+
+def backbone_state(checkpoint: Checkpoint, prefix: str | None = None) -> State:
+    """The backbone's tensors without their prefix, and without any neck or head."""
+    state, source = checkpoint.state_dict, checkpoint.source
+    found = list(dict.fromkeys(match[1] for key in state if (match := _FIRST_BLOCK.fullmatch(key))))
+    if not found:
+        raise InputError(
+            f"{source} holds no ResNet: no key has layer1.0.conv1. Its keys are "
+            f"{format_list(state)}."
+        )
+    if prefix:
+        prefix = (prefix.rstrip(".") + ".").removeprefix("module.")
+        if prefix not in found:
+            raise InputError(
+                f"No backbone in {source} has the prefix {prefix!r}. It has one under "
+                f"{format_list(map(repr, found))}: set init_cfg.prefix to that, or leave it out."
+            )
+    elif len(found) > 1:
+        raise InputError(
+            f"{source} holds {len(found)} backbones, under {format_list(map(repr, found))}. "
+            "Choose one with init_cfg.prefix."
+        )
+    else:
+        prefix = found[0]
+    inside = {key.removeprefix(prefix): v for key, v in state.items() if key.startswith(prefix)}
+    return {key: value for key, value in inside.items() if _BACKBONE_PART.match(key)}
+
+
+def _shortcut_starts(keys: State) -> dict[str, int]:
+    """Where each shortcut's convolution stands: libraries differ in whether a pool precedes it."""
+    pattern = re.compile(r"(.*downsample\.)2\.weight")
+    return {match[1]: 1 for key in keys if (match := pattern.fullmatch(key))}
+
+
+def translate_keys(state: State, own: State) -> State:
+    """Translate timm's and mmpretrain's names into the backbone's own."""
+    timm_stem = "conv1.0.weight" in state
+    group_norm = not any("running_" in key for key in (*state, *own))
+    theirs, ours = _shortcut_starts(state), _shortcut_starts(own)
+    renamed = {}
+    for key, value in state.items():
+        if timm_stem:
+            key = re.sub(r"^bn1\.", "stem.7.", re.sub(r"^conv1\.", "stem.", key))
+        if match := re.match(r"stem\.(\d)\.(conv|bn|gn)\.(.*)", key):
+            key = f"stem.{3 * int(match[1]) + (match[2] != 'conv')}.{match[3]}"
+        # At stride 1 that pool does nothing. Further on, it makes another network.
+        if match := re.match(r"(layer1\.0\.downsample\.)(\d)(.*)", key):
+            index = int(match[2]) - theirs.get(match[1], 0) + ours.get(match[1], 0)
+            key = f"{match[1]}{index}{match[3]}"
+        if group_norm and key not in own:
+            key = re.sub(r"\bbn(\d)", r"gn\1", key)
+        renamed[key] = value
+    return renamed
+
+
+def misfits(state: State, own: State) -> list[str]:
+    """The keys that both have, in different shapes."""
+    return [key for key in own if key in state and state[key].shape != own[key].shape]
+
+
+def describe_misfits(keys: list[str], state: State, own: State) -> str:
+    return format_list(
+        (f"{k} is {tuple(state[k].shape)}, not {tuple(own[k].shape)}" for k in keys), 2
+    )

@@ -1,0 +1,103 @@
+"""Read a checkpoint of any origin into one shape, without running code from it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor
+
+from ..compat import safe_pickle
+from ..errors import InputError
+from .fetch import fetch
+
+FORMAT_VERSION = 1
+# What we record in a checkpoint stands under checkpoint["meta"][META_KEY].
+META_KEY = "acshift_mm"
+
+State = dict[str, Tensor]
+# A part of a config or of a checkpoint: its values are whatever the user's file holds.
+Settings = dict[str, Any]
+
+
+@dataclass
+class Checkpoint:
+    """A file that has been read. ``extras`` are its other entries, such as ``optimizer``."""
+
+    source: str
+    state_dict: State
+    meta: Settings = field(default_factory=dict)
+    extras: Settings = field(default_factory=dict)
+    # The backbone's type and arguments, as far as the file states them.
+    backbone: Settings = field(default_factory=dict)
+
+    @property
+    def record(self) -> Settings:
+        """What acshift-mm recorded. Empty for other programs' files."""
+        return self.meta.get(META_KEY, {})
+
+    @property
+    def classes(self) -> list[str] | None:
+        classes = self.record.get("classes") or self.meta.get("CLASSES")
+        classes = classes or (self.meta.get("dataset_meta") or {}).get("classes")
+        return [classes] if isinstance(classes, str) else list(classes) if classes else None
+
+    def refuse_starting_weights(self) -> None:
+        """For what needs a trained model, and is given what ``distill`` wrote."""
+        if "distillation" in self.record:
+            raise InputError(
+                f"{self.source} holds a backbone's starting weights, not a trained model. Train "
+                "from them with --backbone-weights."
+            )
+
+    def free_tensors(self) -> None:
+        """Once a model has them, so that a long run does not hold them twice."""
+        self.state_dict, self.extras = {}, {}
+
+
+def _load(path: Path) -> object:
+    with path.open("rb") as file:
+        is_safetensors = file.read(9)[8:] == b"{"
+    return safetensors.torch.load_file(path) if is_safetensors else safe_pickle.load_file(path)
+
+
+def _backbone_in_metadata(tensors: object) -> Settings:
+    """Our backbones describe themselves in a state dict's metadata, whoever saves it."""
+    entries = getattr(tensors, "_metadata", {}).values()
+    found = [entry[META_KEY] for entry in entries if META_KEY in entry]
+    return found[0] if len(found) == 1 else {}
+
+
+def read_checkpoint(source: str | Path) -> Checkpoint:
+    path = fetch(source)
+    try:
+        loaded = _load(path)
+    except Exception as error:  # A damaged file can fail at any depth of the reader.
+        reason = str(error).partition("\n")[0].partition(". ")[0][:160] or "it ends early"
+        raise InputError(
+            f"{path} is not a whole checkpoint of plain weights: {reason}. If it was cut short, "
+            "delete it and download or copy it again."
+        ) from error
+    if not isinstance(loaded, dict):
+        raise InputError(f"{source} holds a {type(loaded).__name__}, not a state dict.")
+    holder = next(
+        (k for k in ("state_dict", "model", "model_state_dict") if isinstance(loaded.get(k), dict)),
+        None,
+    )
+    extras = dict(loaded) if holder else {}
+    tensors = extras.pop(holder) if holder else loaded
+    state = {
+        str(key).removeprefix("module."): value
+        for key, value in tensors.items()
+        if isinstance(value, Tensor)
+    }
+    if not state:
+        raise InputError(f"{source} holds no weights.")
+    checkpoint = Checkpoint(str(source), state, dict(extras.pop("meta", None) or {}), extras)
+    if (version := checkpoint.record.get("format_version", FORMAT_VERSION)) > FORMAT_VERSION:
+        raise InputError(
+            f"{source} has checkpoint format {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade acshift-mm."
+        )
+    checkpoint.backbone = checkpoint.record.get("backbone") or _backbone_in_metadata(tensors)
+    return checkpoint

@@ -1,0 +1,136 @@
+"""Starting weights for backbones that no ResNet checkpoint fits."""
+
+import shlex
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.device import get_device
+from mmengine.dist import barrier, get_world_size
+
+from ...backbones.family import architecture
+from ...backbones.presets import build_backbone
+from ...checkpoint.read import Checkpoint, read_checkpoint
+from ...checkpoint.rescale import to_scale, typical_length
+from ...checkpoint.write import to_builtin_types
+from ...engine.ranks import check_launcher, join_ranks
+from ...engine.speed import keep_freed_memory
+from ...engine.work_dir import WorkDir
+from ...errors import InputError
+from ...messages import say
+from .crops import Crops, split_images
+from .descent import runner_for
+from .fit import can_fit, fit, transplant
+from .model import Distiller
+from .settings import Settings
+from .teacher import Teacher, load_teacher
+
+__all__ = ["Settings", "distill"]
+
+_MEASURED_CROPS, _NORM_CROPS, _LARGEST_FITTED = 128, 1024, 128
+
+
+def _record(settings: Settings, teacher: Teacher, images: int) -> dict[str, Any]:
+    how = dict(teacher=settings.teacher_source(), images=images, ranks=get_world_size())
+    how |= {name: getattr(settings, name) for name in ("steps", "batch_size", "size", "lr", "seed")}
+    return to_builtin_types(
+        dict(
+            backbone=dict(settings.student(), base_channels=teacher.base_channels),
+            preprocessing=teacher.preprocessing,
+            distillation=dict(how, amp=settings.amp, data_root=settings.data_root, progress=[]),
+        )
+    )
+
+
+def _earlier_record(last: Checkpoint, record: dict[str, Any]) -> dict[str, Any]:
+    """That of the run to resume, which must have been asked for the same."""
+    earlier, path = last.record, last.source
+    if "distillation" not in earlier:
+        raise InputError(f"{path} is not from a distillation. Choose another --work-dir.")
+    then, now = (
+        dict(made["distillation"], backbone=architecture(made["backbone"]))
+        for made in (earlier, record)
+    )
+    for name in sorted(now.keys() - {"progress", "data_root", "amp"}):
+        if then[name] != now[name]:
+            raise InputError(
+                f"{path} was made with {name}={then[name]}, and this run has {now[name]}. Resume "
+                "with the same, or choose another --work-dir."
+            )
+    return earlier
+
+
+def _student(record: dict[str, Any], teacher: Teacher) -> Any:
+    student = build_backbone(dict(record["backbone"], frozen_stages=0))
+    student.init_weights()
+    transplant(student, teacher)
+    # Through the state dict, which tells the backbone that its frozen stem is not random.
+    student.load_state_dict(student.state_dict())
+    to_scale(student, 1)
+    teacher.net.to(get_device(), memory_format=torch.channels_last)
+    return student.to(get_device())
+
+
+def distill(settings: Settings) -> Path:
+    """Returns the file of weights."""
+    check_launcher(settings.launcher)
+    join_ranks(settings.launcher, {})
+    with WorkDir(settings.folder()).lock() as work_dir:
+        return _distill(settings, work_dir)
+
+
+def _distill(settings: Settings, work_dir: WorkDir) -> Path:
+    started, result = time.perf_counter(), work_dir.path / "backbone.pth"
+    learned, held_out = split_images(settings.data_root)
+    found = result if result.exists() else work_dir.last_checkpoint()
+    if found and not settings.resume:
+        raise InputError(f"{found} exists. Add --resume, or choose another --work-dir.")
+    teacher = load_teacher(settings.teacher_source())
+    last = read_checkpoint(found) if found else None
+    record = _record(settings, teacher, len(learned) + len(held_out))
+    record = _earlier_record(last, record) if last else record
+    if found == result:
+        say(f"{result} is finished already.")
+        return result
+    work_dir.record, work_dir.continues = record, bool(last)
+
+    keep_freed_memory()
+    torch.manual_seed(settings.seed)
+    model, device = Distiller(_student(record, teacher), teacher), get_device()
+    if not settings.steps and not can_fit(model.backbone):
+        raise InputError(f"{settings.backbone} has no fit in closed form: give --steps above 0.")
+    crops = Crops(learned, settings.size, settings.seed, teacher.preprocessing)
+    measured = Crops(held_out, settings.size, 0, teacher.preprocessing)
+    progress = record["distillation"]["progress"]
+    started -= progress[-1]["seconds"] if progress else 0
+
+    def report(step: int) -> None:
+        if step:
+            count = _NORM_CROPS if step >= settings.steps else _MEASURED_CROPS
+            model.settle_norms(crops.batches(count, device))
+        errors = [round(e, 4) for e in model.errors(measured.batches(_MEASURED_CROPS, device))]
+        seconds = round(time.perf_counter() - started)
+        progress.append(dict(step=step, seconds=seconds, errors=errors))
+        stages = "  ".join(f"stage {n}: {error:.3f}" for n, error in enumerate(errors, 1))
+        say(f"Held-out error after {f'step {step}' if step else 'the fit'}:  {stages}")
+
+    say(f"Learning from {len(learned)} images, and measuring on {len(held_out)} others.")
+    if not last and can_fit(model.backbone):
+        size = min(settings.size, _LARGEST_FITTED)
+        small = Crops(learned, size, settings.seed, teacher.preprocessing)
+        fit(model.backbone, teacher, small, say)
+        report(0)
+    if settings.steps:
+        runner = runner_for(model, crops, settings, report)
+        runner.attach(work_dir, last, resuming=bool(last))
+        runner.train()
+    # Norms hide a filter's length and optimisers do not. So the teacher's learning rates fit.
+    to_scale(model.backbone, typical_length(teacher.net))
+    work_dir.save_checkpoint(result, model.backbone.state_dict())
+    barrier()
+    flags = ["--backbone", settings.backbone, "--backbone-weights", str(result)]
+    if settings.cfg_options:
+        flags += ["--cfg-options", *(f"{key}={v}" for key, v in settings.cfg_options.items())]
+    say(f"Saved. Train from it with {shlex.join(flags)}")
+    return result

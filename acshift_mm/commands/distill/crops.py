@@ -1,0 +1,106 @@
+"""An endless, repeatable supply of crops from a folder of images."""
+
+import math
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import Dataset
+from torchvision import transforms
+
+from ...data.images import images_in, read_image
+from ...errors import InputError
+from ...messages import say
+
+# The share of an image that a crop covers, drawn evenly on a log scale.
+_AREAS = (0.03, 0.6)
+# Images are shrunk to this many crop widths, and kept in memory if there are no more than this.
+_WIDTHS, _KEPT = 5, 512
+_MOST_HELD_OUT = 32
+
+
+def _read_or_skip(path: Path) -> Image.Image | None:
+    """One damaged file among a million must not end a day's run."""
+    try:
+        return read_image(path)
+    except InputError as error:
+        say(f"Skipped: {error}")
+        return None
+
+
+def split_images(root: Path) -> tuple[list[Path], list[Path]]:
+    """Those to learn from, and a twentieth of them to measure the error on."""
+    if not root.is_dir():
+        raise InputError(f"--data-root {root} is not a folder.")
+    images = images_in(root)
+    random.Random(0).shuffle(images)
+    count = min(max(len(images) // 20, 1), _MOST_HELD_OUT)
+    # One more than is held out, so that the rest holds a readable image too.
+    readable = list(islice(filter(_read_or_skip, images), count + 1))
+    if len(readable) < 2:
+        raise InputError(
+            f"{root} holds {len(readable)} readable images. Distillation needs at least 2, and "
+            "should have a few hundred."
+        )
+    held_out = readable[:-1]
+    return [path for path in images if path not in held_out], held_out
+
+
+class Crops(Dataset[Tensor]):
+    """Crop number ``index`` depends on the seed and on nothing that was drawn before."""
+
+    def __init__(
+        self, paths: Sequence[Path], size: int, seed: int, preprocessing: Mapping[str, Any]
+    ) -> None:
+        self.paths, self.size, self.seed = paths, size, seed
+        self.channels = [0, 1, 2] if preprocessing["bgr_to_rgb"] else [2, 1, 0]
+        self.normalize = transforms.Normalize(preprocessing["mean"], preprocessing["std"])
+        self.metainfo: dict[str, Any] = {}  # What mmengine asks of a data set.
+        self._kept: dict[int, Image.Image] = {}
+        self._unreadable: set[int] = set()
+
+    def _image(self, draw: random.Random) -> Image.Image:
+        while len(self._unreadable) < len(self.paths):
+            number = draw.randrange(len(self.paths))
+            if number in self._kept:
+                return self._kept[number]
+            if number in self._unreadable:
+                continue
+            if (image := _read_or_skip(self.paths[number])) is None:
+                self._unreadable.add(number)
+                continue
+            image.thumbnail((_WIDTHS * self.size,) * 2)
+            if len(self.paths) <= _KEPT:
+                self._kept[number] = image
+            return image
+        raise InputError(f"The images in {self.paths[0].parent} can no longer be read.")
+
+    def __getitem__(self, index: int) -> Tensor:
+        draw = random.Random(f"{self.seed} {index}")
+        image = self._image(draw)
+        # Small images give larger shares, so that they are seldom enlarged more than twice.
+        natural = self.size**2 / (image.width * image.height)
+        low, high = min(max(_AREAS[0], natural / 4), 1), min(max(_AREAS[1], natural), 1)
+        area = math.exp(draw.uniform(math.log(low), math.log(high)))
+        steps = [
+            transforms.RandomResizedCrop(self.size, (area, area)),
+            transforms.RandomHorizontalFlip(),
+            transforms.ColorJitter(0.3, 0.3, 0.3),
+            transforms.PILToTensor(),
+        ]
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(draw.getrandbits(63))
+            pixels = transforms.Compose(steps)(image)
+        return self.normalize(pixels[self.channels].float())
+
+    def batches(self, count: int, device: Any, batch_size: int = 32) -> Iterator[Tensor]:
+        """``count`` crops that training does not draw, as its numbers count up from 0."""
+        for start in range(0, count, batch_size):
+            numbers = range(start, min(start + batch_size, count))
+            batch = torch.stack([self[-1 - number] for number in numbers])
+            yield batch.to(device, memory_format=torch.channels_last)

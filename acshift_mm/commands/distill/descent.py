@@ -1,0 +1,105 @@
+"""Gradient descent on the maps of all stages, in rounds that each end in a checkpoint."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from mmengine.config import Config
+from mmengine.dist import get_dist_info
+from mmengine.hooks import Hook
+from torch import Tensor
+from torch.utils.data import DataLoader, Sampler
+
+from ...engine.runner import SafeRunner, amp_settings
+from .crops import Crops
+from .model import Distiller
+from .settings import Settings
+
+_ROUND, _WARM_UP, _DECAY_FROM, _NORM_RATE = 250, 0.03, 0.3, 5
+
+
+class _FreshCrops(Sampler[int]):
+    """Numbers that no other round or rank has, so a resumed run draws what it would have."""
+
+    def __init__(self, count: int) -> None:
+        self.count, self.round = count, 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.round = epoch
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[int]:
+        rank, ranks = get_dist_info()
+        start = (self.round * ranks + rank) * self.count
+        return iter(range(start, start + self.count))
+
+
+class _AfterRound(Hook):
+    def __init__(self, call: Callable[[int], None]) -> None:
+        self.call = call
+
+    def after_train_epoch(self, runner: SafeRunner) -> None:
+        self.call(runner.iter)
+
+
+def _collate(crops: list[Tensor]) -> dict[str, Tensor]:
+    return dict(inputs=torch.stack(crops))
+
+
+def _optimizer(model: Distiller, rate: float) -> torch.optim.Optimizer:
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    groups: list[dict[str, Any]] = [
+        dict(params=[p for p in trained if p.ndim > 1]),
+        dict(params=[p for p in trained if p.ndim <= 1], lr=_NORM_RATE * rate),
+    ]
+    # Before PyTorch 2.4, the fused step needs a GPU.
+    return torch.optim.Adam(groups, rate, betas=(0.9, 0.95), fused=torch.__version__ >= "2.4")
+
+
+def _schedule(steps: int) -> list[dict[str, Any]]:
+    warm = max(round(_WARM_UP * steps), 2)
+    decay = max(round(_DECAY_FROM * steps), warm)
+    phases = [
+        dict(begin=0, end=warm, start_factor=0.1),
+        dict(begin=decay, end=max(steps, decay + 2), start_factor=1, end_factor=0.01),
+    ]
+    return [dict(phase, type="LinearLR", by_epoch=False) for phase in phases]
+
+
+def runner_for(
+    model: Distiller,
+    crops: Crops,
+    settings: Settings,
+    after_round: Callable[[int], None],
+) -> SafeRunner:
+    rounds = math.ceil(settings.steps / _ROUND)
+    length = math.ceil(settings.steps / rounds)
+    loader = DataLoader(
+        crops,
+        settings.batch_size,
+        sampler=_FreshCrops(length * settings.batch_size),
+        collate_fn=_collate,
+        # On a CPU, workers would take cores from the networks.
+        num_workers=4 if model.backbone.conv1.weight.is_cuda else 0,
+    )
+    optimizer = dict(optimizer=_optimizer(model, settings.lr))
+    return SafeRunner(
+        model,
+        str(settings.folder()),
+        train_dataloader=loader,
+        train_cfg=dict(by_epoch=True, max_epochs=rounds),
+        optim_wrapper=optimizer | (amp_settings() if settings.amp else {}),
+        param_scheduler=_schedule(rounds * length),
+        default_hooks=dict(
+            checkpoint=dict(type="CheckpointHook", interval=1, max_keep_ckpts=1),
+            logger=dict(type="LoggerHook", interval=50, interval_exp_name=10**9),
+        ),
+        custom_hooks=[_AfterRound(after_round)],
+        log_processor=dict(window_size=50),
+        launcher=settings.launcher,
+        randomness=dict(seed=settings.seed),
+        cfg=Config(),
+    )

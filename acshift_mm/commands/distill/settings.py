@@ -1,0 +1,57 @@
+"""What a distillation is asked to do."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ...backbones.family import FAMILIES, block_kind, depth_of
+from ...backbones.presets import preset, preset_name
+from ...backbones.skeleton import BASIC_DEPTHS
+from ...checkpoint.known_weights import imagenet_weights
+from ...errors import InputError
+
+_OPTION = "model.backbone."
+
+
+@dataclass(frozen=True)
+class Settings:
+    backbone: str
+    data_root: Path
+    teacher: str | None = None
+    work_dir: Path | None = None
+    steps: int = 1000
+    batch_size: int = 16
+    size: int = 128
+    lr: float = 1e-3
+    seed: int = 0
+    amp: bool = False
+    resume: bool = False
+    launcher: str = "none"
+    cfg_options: dict[str, Any] = field(default_factory=dict)
+
+    def student(self) -> dict[str, Any]:
+        """The backbone's type and arguments."""
+        student = preset(self.backbone)
+        names = ["depth", *(name for family in FAMILIES.values() for name in family.arch_args)]
+        for key, value in self.cfg_options.items():
+            if not key.startswith(_OPTION) or key.removeprefix(_OPTION) not in names:
+                raise InputError(
+                    f"distill has no setting {key}. --cfg-options takes {_OPTION}NAME, where NAME "
+                    f"is one of {', '.join(names)}."
+                )
+            student[key.removeprefix(_OPTION)] = value
+        if not block_kind(student):
+            raise InputError(
+                f"{self.backbone} has ResNet's layers and needs no distillation: give a ResNet of "
+                "its depth to --backbone-weights."
+            )
+        if depth_of(student) in BASIC_DEPTHS:
+            raise InputError(f"distill needs bottlenecks, which depth={depth_of(student)} lacks.")
+        return student
+
+    def teacher_source(self) -> str:
+        same_depth = imagenet_weights(depth_of(self.student()))
+        return self.teacher or same_depth or str(imagenet_weights(50))
+
+    def folder(self) -> Path:
+        return self.work_dir or Path("work_dirs", f"distill_{preset_name(self.backbone)}")

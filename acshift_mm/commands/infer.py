@@ -1,0 +1,17 @@
+"""Run a checkpoint on images, with the settings that it carries."""
+
+from dataclasses import replace
+
+from ..checkpoint.read import read_checkpoint
+from ..config.stored import config_of
+from ..data.images import list_images
+from ..engine.inference import Inference
+from ..tasks import get_task, refuse_flags, task_name
+
+
+def infer(request: Inference) -> None:
+    request = replace(request, images=list_images(request.images))
+    checkpoint = read_checkpoint(request.checkpoint)
+    cfg = config_of(checkpoint, request.config)
+    refuse_flags(task_name(cfg), request, ("score_thr", "gallery", "top_k"))
+    get_task(task_name(cfg)).infer(cfg, checkpoint, request)

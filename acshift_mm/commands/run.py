@@ -1,0 +1,36 @@
+"""One run of ``train`` or ``test``, from the flags to metrics.json."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from ..config.job import TASK_FLAGS, Job
+from ..config.plan import make_plan, place_run
+from ..engine.metrics import Outcome, metrics_content
+from ..engine.ranks import check_launcher, join_ranks
+from ..engine.speed import keep_freed_memory
+from ..engine.work_dir import WorkDir
+from ..errors import InputError
+from ..messages import say
+from ..tasks import get_task, refuse_flags, task_name
+
+
+def run(job: Job) -> Outcome:
+    job = replace(job)
+    if job.demo and (job.data_root or job.train_ann or job.val_ann):
+        raise InputError("--demo draws its own data. Leave it out to use yours.")
+    check_launcher(job.launcher)
+    keep_freed_memory()
+    cfg = place_run(job)
+    task = get_task(name := task_name(cfg))
+    refuse_flags(name, job, TASK_FLAGS)
+    join_ranks(job.launcher, cfg.get("env_cfg", {}).get("dist_cfg", {}))
+    with WorkDir(Path(cfg.work_dir)).lock() as work_dir:
+        task.choose_data(cfg, job)
+        plan = make_plan(name, job, cfg, work_dir.last_checkpoint())
+        for change in plan.changes:
+            say(change)
+        outcome = task.run(plan, work_dir)
+        path = work_dir.save_metrics(metrics_content(plan, outcome))
+    saved = f"\nCheckpoint: {outcome.checkpoint}" if outcome.checkpoint else ""
+    say(f"\n{outcome.summary}{saved}\nMetrics: {path}")
+    return outcome

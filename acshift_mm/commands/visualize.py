@@ -1,0 +1,136 @@
+"""Pictures of what an ACNet has learned, and of how far each kind of network sees."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from PIL import Image
+from torch import Tensor, nn
+
+from ..backbones.family import is_ours
+from ..backbones.shift import ShiftResNet
+from ..backbones.skeleton import ResNetSkeleton
+from ..checkpoint.known_weights import RGB
+from ..checkpoint.read import read_checkpoint
+from ..config.stored import stored_backbone
+from ..data.images import read_image
+from ..errors import InputError
+from ..files import atomic
+from ..layers.branches import AdaptiveLayer
+from ..messages import say
+from ..tasks import IMAGE_TASKS
+
+_SYMBOLS = {"self": "α, self", "local": "β, local", "global": "γ, global"}
+_PANELS = 12
+
+
+def _prepare(image: Image.Image, record: dict[str, Any], size: int | None) -> Tensor:
+    scale = (size or (32 if record["backbone"].get("cifar_stem") else 384)) / min(image.size)
+    pixels = torch.tensor(np.array(image.resize([round(side * scale) for side in image.size])))
+    wanted = RGB | record["preprocessing"]
+    pixels = pixels if wanted["bgr_to_rgb"] else pixels.flip(2)
+    return ((pixels - torch.tensor(wanted["mean"])) / torch.tensor(wanted["std"])).permute(2, 0, 1)
+
+
+@torch.no_grad()
+def measure(backbone: nn.Module, x: Tensor) -> dict[str, dict[str, Any]]:
+    """Per layer: each branch's mean degree and share, and γ at each pixel of the ``(C, H, W)``."""
+    found: dict[str, dict[str, Any]] = {}
+
+    def watch(name: str, layer: AdaptiveLayer) -> Any:
+        def hook(module: nn.Module, inputs: tuple[Tensor], y: Tensor) -> None:
+            gamma = layer.degrees(layer.outputs(*inputs)).get("global", torch.zeros(()))
+            shares, degrees = layer.measure(*inputs)
+            found[name] = dict(share=shares, degree=degrees, gamma=gamma.expand_as(y)[0].mean(0))
+
+        return layer.register_forward_hook(hook)
+
+    handles = [watch(n, m) for n, m in backbone.named_modules() if isinstance(m, AdaptiveLayer)]
+    backbone(x[None])
+    for handle in handles:
+        handle.remove()
+    return found
+
+
+def _gamma_figure(layers: dict[str, dict[str, Any]], image: Image.Image) -> Figure:
+    places = np.linspace(0, len(layers) - 1, min(len(layers), _PANELS)).round().astype(int)
+    figure = Figure((12, 0.6 + 3 * min(0.4 + 2.4 * image.height / image.width, 5)))
+    figure.set_layout_engine("constrained")
+    figure.suptitle("γ, the degree of global inference, per pixel")
+    panels = figure.subplots(3, _PANELS // 3).ravel()
+    for panel in panels:
+        panel.axis("off")
+    for panel, place in zip(panels, places, strict=False):
+        name, gamma = list(layers)[place], list(layers.values())[place]["gamma"]
+        extent, low, high = (
+            (0, image.width, image.height, 0),
+            float(gamma.min()),
+            float(gamma.max()),
+        )
+        panel.imshow(image.convert("L"), cmap="gray", extent=extent)
+        if high - low < 1e-6:
+            panel.set_title(f"{name}: {high:.3f} everywhere", fontsize=9)
+            continue
+        painted = panel.imshow(gamma, "inferno", alpha=0.7, extent=extent, interpolation="bilinear")
+        figure.colorbar(painted, shrink=0.8).ax.tick_params(labelsize=7)
+        panel.set_title(name, fontsize=9)
+    return figure
+
+
+def _depth_figure(layers: dict[str, dict[str, Any]]) -> Figure:
+    figure = Figure((10, 3.5), layout="constrained")
+    titles = {"degree": "Mean importance degree", "share": "Share of the output"}
+    for panel, (key, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
+        values = torch.stack([layer[key] for layer in layers.values()])
+        panel.plot(range(1, len(layers) + 1), values, "o-", label=list(_SYMBOLS.values()))
+        panel.set(title=title, xlabel="adaptive layer")
+        panel.xaxis.get_major_locator().set_params(integer=True)
+    panel.legend()
+    return figure
+
+
+def receptive_field(network: nn.Module, side: int = 23) -> Tensor:
+    """How strongly each input position of the first stage moves the centre of its output."""
+    x = torch.randn(16, 64, side, side, requires_grad=True)
+    y = network.eval().get_submodule("layer1")(x)
+    return torch.autograd.grad(y[:, :, side // 2, side // 2].sum(), x)[0].abs().mean((0, 1))
+
+
+def _field_figure() -> Figure:
+    torch.manual_seed(0)
+    networks = {
+        "multi-4C": ShiftResNet(50, "4c", num_stages=1),
+        "multi-8C": ShiftResNet(50, "8c", num_stages=1),
+        "3×3": ResNetSkeleton(50, num_stages=1),
+    }
+    figure = Figure((9, 3.2), layout="constrained")
+    figure.suptitle("Receptive field of three blocks, measured by gradients at random weights")
+    for panel, (name, network) in zip(figure.subplots(1, 3), networks.items(), strict=True):
+        field = receptive_field(network)
+        painted = panel.imshow(field / field.max(), norm="log", vmin=1e-5, vmax=1)
+        panel.set(title=f"{name}: {int((field > 0).sum())} positions", xticks=[], yticks=[])
+    figure.colorbar(painted, label="relative gradient")
+    return figure
+
+
+def visualize(source: str, image_path: Path, out_dir: Path, size: int | None) -> None:
+    image, checkpoint = read_image(image_path), read_checkpoint(source)
+    record = checkpoint.record
+    # Distilled weights have no task.
+    if not record or record.get("task") not in (None, *IMAGE_TASKS):
+        raise InputError(f"{source} is not an image model that acshift-mm has trained.")
+    figures, layers = {"receptive_fields": _field_figure()}, {}
+    if is_ours(record["backbone"]):
+        backbone = stored_backbone(record["backbone"], checkpoint)
+        if any(isinstance(module, AdaptiveLayer) for module in backbone.modules()):
+            layers = measure(backbone, _prepare(image, record, size))
+    if layers:
+        figures.update(gamma=_gamma_figure(layers, image), degrees=_depth_figure(layers))
+    else:
+        say(f"{source} holds no ACNet, so it has no degrees to draw.")
+    for name, figure in figures.items():
+        with atomic(out_dir / f"{name}.png") as partial:
+            figure.savefig(partial, format="png", dpi=100)
+        say(f"Wrote {out_dir / name}.png")

@@ -1,0 +1,1 @@
+"""Finding a config, swapping its backbone, and the plan of a run."""

@@ -1,0 +1,116 @@
+"""Find a config by path or by name, and walk through it."""
+
+import difflib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mmengine.config import Config, ConfigDict
+
+from ..compat.missing_libraries import remedy
+from ..errors import InputError, format_list
+
+T = TypeVar("T")
+LIBRARIES = ("mmdet", "mmpretrain")
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# Inside the package in a wheel, and beside it in a checkout.
+SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+def library_configs(library: str) -> Path | None:
+    spec = find_spec(library)
+    return Path(spec.origin).parent / ".mim" / "configs" if spec and spec.origin else None
+
+
+def find_config(name: str | Path) -> Path:
+    """A file, or else the end of the path of one of our configs or of a library's."""
+    if Path(name).expanduser().is_file():
+        return Path(name).expanduser()
+    wanted = str(name).replace("\\", "/").rpartition("::")[2].removesuffix(".py") + ".py"
+    known = []
+    for root in filter(None, (SHIPPED, *map(library_configs, LIBRARIES))):
+        paths = sorted(root.rglob("*.py"))
+        found = [path for path in paths if path.as_posix().endswith(f"/{wanted}")]
+        if len(found) > 1:
+            options = format_list(path.relative_to(root) for path in found)
+            raise InputError(f"{name} fits several configs: {options}. Give one of those.")
+        if found:
+            return found[0]
+        known += [path.name for path in paths]
+    close = difflib.get_close_matches(Path(wanted).name, known, n=3)
+    raise InputError(
+        f"There is no config {name}." + (f" Try {format_list(close)}." if close else "")
+    )
+
+
+def load_config(name: str | Path) -> Config:
+    path = find_config(name)
+    try:
+        cfg = Config.fromfile(path)
+    except Exception as error:  # A config is a Python program, and can raise anything.
+        cause = remedy(error) if isinstance(error, ImportError) else None
+        raise InputError(cause or f"Cannot read {path}: {type(error).__name__}: {error}") from error
+    if "model" not in cfg:
+        raise InputError(f"{path} defines no model, so it is not a whole config.")
+    # In the pure-Python style, types are imported lazily and cannot be copied or printed.
+    return Config(cfg.to_dict(), cfg.text, str(path))
+
+
+def apply_options(cfg: Config, options: Mapping[str, Any]) -> None:
+    try:
+        cfg.merge_from_dict(dict(options))
+    except (KeyError, TypeError) as error:
+        raise InputError(f"--cfg-options does not fit the config: {error}") from error
+
+
+def section(kind: type[T], cfg: Config, name: str) -> T:
+    """``cfg[name]`` as the dataclass ``kind``. A mistyped setting is refused, not ignored."""
+    given, known = cfg.get(name) or {}, [field.name for field in fields(kind)]  # type: ignore[arg-type]
+    if unknown := [key for key in given if key not in known]:
+        raise InputError(f"There is no {name}.{unknown[0]}. {name} has {', '.join(known)}.")
+    try:
+        return kind(**given)
+    except (TypeError, IndexError) as error:
+        raise InputError(
+            f"{name}={dict(given)} holds a value of the wrong kind: {error}"
+        ) from error
+
+
+def add_custom_import(cfg: Config) -> None:
+    """So that other programs that read the config find our classes."""
+    imports = (cfg.get("custom_imports") or {}).get("imports") or []
+    imports = [imports] if isinstance(imports, str) else list(imports)
+    if "acshift_mm" not in imports:
+        cfg.custom_imports = dict(cfg.get("custom_imports") or {}, imports=[*imports, "acshift_mm"])
+
+
+def paths_in(node: object, skip: tuple[str, ...] = ()) -> Iterator[tuple[str, ConfigDict]]:
+    """Every dict at or below ``node``, with its dotted prefix. Keys in ``skip`` are left out."""
+    children: Iterable[tuple[object, object]] = ()
+    if isinstance(node, dict):
+        yield "", node
+        children = [(key, value) for key, value in node.items() if key not in skip]
+    elif isinstance(node, list | tuple):
+        children = enumerate(node)
+    for key, child in children:
+        yield from ((f"{key}.{path}", found) for path, found in paths_in(child, skip))
+
+
+def path_of(cfg: Config, part: object) -> str:
+    """The dotted prefix of this very dict, such as ``model.backbone.``."""
+    return next(path for path, node in paths_in(dict(cfg.items())) if node is part)
+
+
+def dicts_in(node: object, skip: tuple[str, ...] = ()) -> Iterator[ConfigDict]:
+    return (found for _, found in paths_in(node, skip))
+
+
+def backbone_owner(cfg: Config) -> ConfigDict:
+    """The model's part that holds the backbone. Trackers and teachers wrap a detector."""
+    for owner in (cfg.model, cfg.model.get("detector") or {}):
+        if isinstance(owner.get("backbone"), dict):
+            return owner
+    raise InputError("The config has no model.backbone, nor a model.detector.backbone.")

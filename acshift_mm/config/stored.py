@@ -1,0 +1,108 @@
+"""Settings that come out of a checkpoint: follow them, but let them name no code of their own."""
+
+from mmengine.config import Config, ConfigDict
+from mmengine.utils import get_object_from_string
+
+from ..backbones.family import architecture, block_kind, depth_of, describe, family_of, type_name
+from ..backbones.presets import build_backbone
+from ..backbones.resnet import RESNET
+from ..backbones.skeleton import ResNetSkeleton
+from ..backbones.weights import load_backbone
+from ..checkpoint.read import Checkpoint, Settings
+from ..errors import InputError
+from .differences import differences
+from .editor import ConfigEditor
+from .loading import backbone_owner, dicts_in, load_config
+from .preprocessing import set_preprocessing
+from .swap import replace_backbone
+
+_SCOPES = ("mmdet", "mmpretrain", "mmengine", "mmcv")
+_PACKAGES = (
+    *(f"{name}.models." for name in ("mmdet", "mmpretrain")),
+    *(f"{name}.datasets." for name in ("mmdet", "mmpretrain")),
+    *("mmcv.cnn.", "mmcv.ops.", "mmcv.transforms.", "mmengine.model.", "torch.nn."),
+    *("acshift_mm.backbones.", "acshift_mm.integrations."),
+)
+
+
+def check_types(node: object, source: str) -> None:
+    """mmengine imports and calls any dotted ``type``. Allow layers and transforms only."""
+    for kind in (part.get(key) for part in dicts_in(node) for key in ("type", "base")):
+        if not isinstance(kind, str) or "." not in kind or kind.rpartition(".")[0] in _SCOPES:
+            continue
+        known = kind.partition(".")[0] in (*_SCOPES, "torch", "acshift_mm")
+        found = get_object_from_string(kind) if known else None
+        if not (isinstance(found, type) and f"{found.__module__}.".startswith(_PACKAGES)):
+            raise InputError(
+                f"{source} names {kind}, which is not a layer or a transform of OpenMMLab's. If "
+                "you trust it, pass the config that it was trained with."
+            )
+
+
+def pipeline_of(cfg: Config) -> list[ConfigDict]:
+    """An OpenMMLab config's steps for a test image that has no labels."""
+    loader = cfg.get("test_dataloader") or cfg.val_dataloader
+    steps = next(node["pipeline"] for node in dicts_in(loader) if node.get("pipeline"))
+    return [step for step in steps if not type_name(step).endswith("Annotations")]
+
+
+def follow_checkpoint(
+    editor: ConfigEditor, checkpoint: Checkpoint, exactly: bool, resuming: bool = False
+) -> None:
+    """Use the backbone and the preprocessing that a checkpoint of ours was trained with.
+
+    ``exactly`` also takes what is frozen, which testing and resuming need and fine-tuning does not.
+    """
+    recorded, source = checkpoint.record.get("backbone"), checkpoint.source
+    if not recorded:
+        return
+    if family := family_of(recorded):
+        check_types(recorded, source)
+        trained, current = architecture(recorded), editor.backbone
+        # A ResNet's checkpoint also fits a config's ACNet.
+        fits = (
+            family is RESNET and not block_kind(current) and depth_of(current) == trained["depth"]
+        )
+        if (resuming or not fits) and architecture(current) != trained:
+            editor.note(f"{source} needs {describe(recorded)}: using that.")
+            replace_backbone(editor, trained)
+            for typed in differences(trained, architecture(editor.backbone)):
+                if editor.is_typed(editor.backbone, typed.key):
+                    raise InputError(
+                        f"{source} needs {describe(recorded)}. Leave model.backbone.{typed.key} "
+                        "out of --cfg-options."
+                    )
+        if exactly and architecture(editor.backbone) == trained:
+            before = editor.backbone
+            editor.replace(backbone_owner(editor.cfg), "backbone", recorded)
+            for each in differences(before, editor.backbone) if resuming else ():
+                if each.before is not None and not each.is_under("init_cfg", "type"):
+                    editor.note(f"model.backbone.{each.key} = {each.now!r} (as in {source})")
+    set_preprocessing(editor, checkpoint.record.get("preprocessing", {}), f"as in {source}")
+
+
+def config_of(checkpoint: Checkpoint, named: str | None) -> Config:
+    """The config that a checkpoint holds, or else the one that the user has named for it."""
+    checkpoint.refuse_starting_weights()
+    if named:
+        follow_checkpoint(editor := ConfigEditor(load_config(named)), checkpoint, exactly=True)
+        return editor.cfg
+    if "config" not in checkpoint.record:
+        raise InputError(
+            f"{checkpoint.source} was not saved by acshift-mm, so it does not say which model it "
+            "is. Name its config with --config."
+        )
+    cfg = Config(checkpoint.record["config"])
+    check_types(cfg.model, checkpoint.source)
+    if cfg.get("test_dataloader") or cfg.get("val_dataloader"):
+        check_types(pipeline_of(cfg), checkpoint.source)
+    return cfg
+
+
+def stored_backbone(settings: Settings, checkpoint: Checkpoint) -> ResNetSkeleton:
+    """The backbone of ``settings`` with the checkpoint's weights, in evaluation mode."""
+    check_types(settings, checkpoint.source)
+    backbone = build_backbone(dict(settings, init_cfg=None))
+    load_backbone(backbone, checkpoint)
+    backbone.eval()
+    return backbone

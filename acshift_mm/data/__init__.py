@@ -1,0 +1,1 @@
+"""Reading images, finding them in folders, and matching class names."""

@@ -1,0 +1,101 @@
+"""What we add to mmengine's training loop."""
+
+import time
+
+from mmengine.dist import broadcast
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+from torch import nn
+
+from ..checkpoint.read import Settings
+from ..checkpoint.write import all_finite
+from ..compat.seeded_batches import seed_generators
+from .health import BranchShares, diverged
+from .work_dir import WorkDir
+
+
+def position(runner: Runner) -> int:
+    """How far the run is, in the unit of its ``val_interval``: epochs, or else steps."""
+    return runner.epoch if counts_epochs(runner) else runner.iter
+
+
+def counts_epochs(runner: Runner) -> bool:
+    return hasattr(runner.train_loop, "run_epoch")
+
+
+class SeedHook(Hook):
+    """A step's random numbers depend on the seed and the step alone, so resuming changes none."""
+
+    priority = "HIGHEST"
+
+    def before_train_epoch(self, runner: Runner) -> None:
+        seed_generators(runner.seed, "epoch", runner.epoch, gpu=True)
+
+    def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: object = None) -> None:
+        seed_generators(runner.seed, "step", runner.iter, gpu=True)
+
+
+class HealthHook(Hook):
+    """Stops a run whose loss diverges, and logs the shares of ACNet's branches."""
+
+    priority = "NORMAL"  # Before the logger.
+
+    def __init__(self, model: nn.Module, work_dir: WorkDir, interval: int) -> None:
+        self.shares, self.work_dir, self.interval = BranchShares(model), work_dir, interval
+
+    def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: object = None) -> None:
+        if (batch_idx + 1) % self.interval == 0 or runner.iter + 1 == runner.max_iters:
+            self.shares.arm()
+
+    def after_train_iter(
+        self,
+        runner: Runner,
+        batch_idx: int,
+        data_batch: object = None,
+        outputs: Settings | None = None,
+    ) -> None:
+        if outputs and "loss" in outputs and not all_finite([outputs["loss"]]):
+            rate = max(max(rates) for rates in runner.optim_wrapper.get_lr().values())
+            amp = "Amp" in type(runner.optim_wrapper).__name__
+            raise diverged(runner.iter + 1, rate, amp, self.work_dir.last_good())
+        for name, values in dict(share=self.shares.mean(), degree=self.shares.degrees()).items():
+            for branch, value in values.items():
+                runner.message_hub.update_scalar(f"train/{name}_{branch}", value, resumed=False)
+
+
+class ProgressHook(Hook):
+    """A run's steps, time and validation scores, carried through its checkpoints."""
+
+    priority = "NORMAL"  # Before the checkpoint hook.
+
+    def __init__(self) -> None:
+        self.steps, self.seconds, self._started = 0, 0.0, 0.0
+        self.validations: dict[int, Settings] = {}
+        # The scores of the weights as they are now, if this process has measured them.
+        self.metrics: Settings | None = None
+
+    def resume(self, meta: Settings, runtime_info: Settings) -> None:
+        self.steps = meta.get("steps") or meta["iter"]
+        self.validations = meta.get("validations", {})
+        self.seconds = runtime_info.get("train_seconds", 0.0)
+
+    def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: object = None) -> None:
+        self.metrics, self._started = None, time.perf_counter()
+
+    def after_train_iter(
+        self, runner: Runner, batch_idx: int, data_batch: object = None, outputs: object = None
+    ) -> None:
+        self.steps += 1
+        self.seconds += time.perf_counter() - self._started
+        runner.message_hub.update_info("train_seconds", self.seconds)
+
+    def before_val_epoch(self, runner: Runner) -> None:
+        # Each rank keeps norm statistics of its own. Score those that the checkpoint holds.
+        for buffer in runner.model.buffers():
+            broadcast(buffer)
+
+    def after_val_epoch(self, runner: Runner, metrics: Settings | None = None) -> None:
+        self.metrics = self.validations[position(runner)] = metrics or {}
+
+    def before_save_checkpoint(self, runner: Runner, checkpoint: Settings) -> None:
+        checkpoint["meta"].update(steps=self.steps, validations=self.validations)

@@ -1,0 +1,53 @@
+"""Several processes that train one model."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from mmengine.device import get_device
+from mmengine.dist import broadcast_object_list, init_dist, is_distributed
+
+from ..compat import cpu_training
+from ..errors import InputError
+from ..messages import is_first_rank
+
+T = TypeVar("T")
+_STARTERS = {
+    "pytorch": ("RANK", "torchrun or tools/dist_train.sh"),
+    "slurm": ("SLURM_PROCID", "srun or tools/slurm_train.sh"),
+    "mpi": ("OMPI_COMM_WORLD_RANK", "mpirun"),
+}
+
+
+def check_launcher(launcher: str) -> None:
+    if launcher == "none":
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            raise InputError(
+                "Several ranks were started, and each would train alone in one work directory. "
+                "Add --launcher pytorch."
+            )
+    elif _STARTERS[launcher][0] not in os.environ:
+        raise InputError(f"--launcher {launcher} needs to be started by {_STARTERS[launcher][1]}.")
+
+
+def join_ranks(launcher: str, settings: dict[str, Any]) -> None:
+    if launcher == "none" or is_distributed():
+        return
+    if get_device() == "cpu":
+        cpu_training.join_group(launcher)
+    else:
+        init_dist(launcher, **settings)
+
+
+def on_first_rank(action: Callable[[], T]) -> T:
+    """The first rank does it, and all get its result or its refusal."""
+    shared: list[Any] = [None]
+    if is_first_rank():
+        try:
+            shared = [action()]
+        except (InputError, OSError) as error:
+            shared = [error]
+    broadcast_object_list(shared)
+    if isinstance(shared[0], Exception):
+        raise shared[0]
+    return shared[0]

@@ -1,0 +1,171 @@
+"""Resume an mmengine run: weights, momenta and position are the checkpoint's, settings the plan's.
+
+mmengine would also take the learning rate and the schedule from the checkpoint, whatever the config
+says. Here the config's schedulers are stepped to the checkpoint's position instead, which repeats
+an unchanged schedule exactly and applies a changed one.
+"""
+
+import re
+import warnings
+from collections.abc import Iterator
+
+from mmengine.hooks import CheckpointHook, EarlyStoppingHook
+from mmengine.optim import BaseOptimWrapper, OptimWrapperDict, _ParamScheduler
+from mmengine.runner import Runner
+from torch.optim import Optimizer
+
+from ..checkpoint.read import Checkpoint, Settings
+from ..config.differences import Difference
+from ..config.plan import Plan
+from ..errors import InputError, format_list
+from ..messages import say
+from .hooks import counts_epochs, position
+
+_OPTIMIZER = re.compile(r"optim_wrapper\.(\w+\.)?(optimizer|paramwise_cfg|constructor)\b")
+_LENGTH = ("train_cfg.max_epochs", "train_cfg.max_iters")
+
+
+def _as_list(schedulers: list | dict | None) -> list:
+    """With several optimisers, mmengine keeps a list for each."""
+    if isinstance(schedulers, dict):
+        return [each for listed in schedulers.values() for each in listed]
+    return schedulers or []
+
+
+def _follows_scores(runner: Runner) -> bool:
+    """``ReduceOnPlateauLR`` does, so it cannot be stepped anew."""
+    return any(getattr(s, "need_val_args", False) for s in _as_list(runner.param_schedulers))
+
+
+def _is_longer(change: Difference) -> bool:
+    before, now = change.before, change.now
+    return (
+        change.key in _LENGTH and isinstance(before, int) and isinstance(now, int) and now > before
+    )
+
+
+def check_changes(runner: Runner, plan: Plan, checkpoint: Checkpoint) -> list[Difference]:
+    """Returns the settings that change. An optimiser's or a schedule's has to be asked for, because
+    it may as well come from an option that was forgotten.
+    """
+    changes = plan.changed_settings(checkpoint)
+    asked = [*plan.job.cfg_options, *["auto_scale_lr"] * plan.job.auto_scale_lr]
+    asked += ["param_scheduler"] * any(map(_is_longer, changes))
+    for change in changes:
+        optimizer = _OPTIMIZER.match(change.key)
+        if not (optimizer or change.is_under("param_scheduler", "auto_scale_lr")):
+            continue
+        said = f"{checkpoint.source} was trained with {change}."
+        kinds = {type(change.before), type(change.now)}
+        if (optimizer and kinds & {str, bool}) or _follows_scores(runner):
+            raise InputError(f"{said} That cannot change within a run. {_fine_tune(checkpoint)}")
+        if not change.is_under(*asked):
+            raise InputError(
+                f"{said} To resume, say which you mean with --cfg-options {change.key}=VALUE"
+            )
+    return changes
+
+
+def _fine_tune(checkpoint: Checkpoint) -> str:
+    return (
+        f"To start anew from its weights, use --cfg-options load_from={checkpoint.source} without "
+        "--resume."
+    )
+
+
+def refuse_without(keys: tuple[str, ...], checkpoint: Checkpoint) -> None:
+    if not all(key in checkpoint.extras for key in keys):
+        raise InputError(
+            f"{checkpoint.source} holds no optimiser state of this task, so it cannot be resumed. "
+            + _fine_tune(checkpoint)
+        )
+
+
+def load_optimizer(
+    optimizer: Optimizer | BaseOptimWrapper, checkpoint: Checkpoint, changes: list[Difference]
+) -> None:
+    try:
+        optimizer.load_state_dict(checkpoint.extras["optimizer"])
+    except ValueError as error:
+        named = [d.key for d in changes if d.is_under("model", "optim_wrapper", "loss")]
+        raise InputError(
+            f"{checkpoint.source} was trained with other parameter groups"
+            + (f", as {format_list(named)} changed. " if named else ". ")
+            + _fine_tune(checkpoint)
+        ) from error
+
+
+def announce(checkpoint: Checkpoint, changes: list[Difference]) -> None:
+    say(f"Resuming from {checkpoint.source}")
+    for change in changes:
+        say(f"Changed from here on: {change.key} = {change.now!r} (it was {change.before!r})")
+
+
+def _param_groups(runner: Runner) -> Iterator[Settings]:
+    wrapper = runner.optim_wrapper
+    for each in wrapper.values() if isinstance(wrapper, OptimWrapperDict) else [wrapper]:
+        yield from each.param_groups
+
+
+def _fit_position(runner: Runner, info: Settings) -> None:
+    """With another batch size or more data, epochs have another number of steps."""
+    length = len(runner.train_dataloader)
+    before = info["max_iters"] // info["max_epochs"] if info.get("max_epochs") else length
+    if counts_epochs(runner) and before != length:
+        say(f"An epoch now has {length} steps (it had {before}). The schedule follows the epochs.")
+        runner.train_loop._iter = runner.epoch * length
+
+
+def _replay(runner: Runner, schedulers: list[_ParamScheduler]) -> None:
+    """In the order of mmengine's ``ParamSchedulerHook``, so that even the rounding is the same."""
+    length = len(runner.train_dataloader)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Detected call of `scheduler.step")
+        for step in range(1, runner.iter + 1):
+            ends_epoch = step % length == 0 and step // length <= runner.epoch
+            for by_epoch in (False, True) if ends_epoch else (False,):
+                for scheduler in schedulers:
+                    if scheduler.by_epoch == by_epoch:
+                        scheduler.step()
+
+
+def resume_optimization(runner: Runner, checkpoint: Checkpoint, changes: list[Difference]) -> None:
+    """Once the loop has the checkpoint's position."""
+    _fit_position(runner, checkpoint.extras["message_hub"]["runtime_info"])
+    schedulers = _as_list(runner.param_schedulers)
+    if _follows_scores(runner):
+        load_optimizer(runner.optim_wrapper, checkpoint, changes)
+        states = _as_list(checkpoint.extras.get("param_schedulers"))
+        for scheduler, state in zip(schedulers, states, strict=False):
+            # Functions were saved as None, and `end` follows the run's length.
+            scheduler.load_state_dict(
+                {k: v for k, v in state.items() if v is not None and k != "end"}
+            )
+        return
+    _replay(runner, schedulers)
+    planned = [dict(group) for group in _param_groups(runner)]
+    load_optimizer(runner.optim_wrapper, checkpoint, changes)
+    for group, settings in zip(_param_groups(runner), planned, strict=True):
+        group.update(settings)
+
+
+def resume_validation(runner: Runner, validations: dict[int, Settings]) -> None:
+    """mmengine saves before it validates, and does not save how long early stopping has waited."""
+    loop, at = runner.train_loop, position(runner)
+    stoppers = [hook for hook in runner.hooks if isinstance(hook, EarlyStoppingHook)]
+    for metrics in validations.values():
+        loop.stop_training = False  # Only the latest verdict counts: the run did go on before.
+        for hook in stoppers:
+            hook.after_val_epoch(runner, metrics)
+    keeps_best = any(isinstance(hook, CheckpointHook) and hook.save_best for hook in runner.hooks)
+    if runner.val_loop is None or not (stoppers or keeps_best or _follows_scores(runner)):
+        return
+    loop._decide_current_val_interval()
+    within_epoch = counts_epochs(runner) and runner.iter != at * len(runner.train_dataloader)
+    if (
+        at not in validations
+        and at >= loop.val_begin
+        and at % loop.val_interval == 0
+        and not within_epoch
+    ):
+        runner.val_loop.run()

@@ -1,0 +1,21 @@
+"""Our presets in torchreid's ``build_model``, and our checkpoints in its ``FeatureExtractor``."""
+
+from functools import partial
+from importlib import import_module
+
+from ..backbones.family import Family, for_each_family
+from ..compat import torchreid_layouts
+
+
+def _in_adapter(function: str, /, *args: object, **kwargs: object) -> object:
+    """The adapter is imported at the first call: it may itself be what is importing torchreid."""
+    return getattr(import_module("..tasks.reid.adapter", __package__), function)(*args, **kwargs)
+
+
+def _add_presets(family: Family) -> None:
+    for name in family.presets:
+        torchreid_layouts.add_model(name, partial(_in_adapter, "build", name))
+
+
+for_each_family(_add_presets)
+torchreid_layouts.extend_extractor(partial(_in_adapter, "restore"))

@@ -1,0 +1,27 @@
+"""What we tell the user about a run, outside the trainer's own log."""
+
+import sys
+from collections.abc import Sequence
+
+
+def rank() -> int:
+    """In the process group, or 0 without one: a task of a Slurm array is no rank."""
+    group = sys.modules.get("torch.distributed")
+    return group.get_rank() if group and group.is_available() and group.is_initialized() else 0
+
+
+def is_first_rank() -> bool:
+    return rank() == 0
+
+
+def say(message: str) -> None:
+    if is_first_rank():
+        print(message, flush=True)
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """Aligned columns: names to the left, figures to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+    )

@@ -1,0 +1,38 @@
+"""Channels-last detectors. Convolutions are faster so, but not all of mmdet takes that layout."""
+
+from typing import Any
+
+import torch
+from mmcv.ops import RoIAlign
+from torch import nn
+
+from ...engine.speed import runs_channels_last
+
+# Others may `view` a map, or hand it to a compiled op that assumes NCHW.
+_KNOWN = {
+    *("MaskRCNN", "FasterRCNN", "FPN", "RPNHead", "StandardRoIHead", "SingleRoIExtractor"),
+    *("Shared2FCBBoxHead", "FCNMaskHead", "DetDataPreprocessor", "RoIAlign", "ConvModule"),
+    *("Conv2d", "ConvTranspose2d", "Linear", "ReLU", "GroupNorm", "BatchNorm2d", "ModuleList"),
+}
+
+
+def _to_nchw(layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    return inputs[0].contiguous(), *inputs[1:]
+
+
+def guard_roi_layers(detector: nn.Module) -> None:
+    """Compiled RoIAlign would read a channels-last map as NCHW, and say nothing."""
+    for layer in detector.modules():
+        if isinstance(layer, RoIAlign):
+            layer.register_forward_pre_hook(_to_nchw)
+
+
+def use_channels_last(detector: Any) -> None:
+    """For Faster and Mask R-CNN of the usual parts. Any other detector is left as it is."""
+    backbone: Any = getattr(detector, "backbone", None)
+    if not runs_channels_last(backbone):
+        return
+    kinds = {type(part).__name__ for part in set(detector.modules()) - set(backbone.modules())}
+    if all(kind in _KNOWN or kind.endswith("Loss") for kind in kinds):
+        guard_roi_layers(detector)
+        detector.to(memory_format=torch.channels_last)

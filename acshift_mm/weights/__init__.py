@@ -1,1 +1,0 @@
-"""Reading checkpoints safely, and matching their keys to a model."""
