@@ -51,3 +51,33 @@ def trained(tiny_config, shapes, tmp_path_factory):
     flags = ["--data-root", shapes, "--work-dir", work, "--seed", 0, "--show-dir", work / "shown"]
     assert cli("train", tiny_config, *flags, "--cfg-options", "train_cfg.max_epochs=12") == 0
     return work
+
+
+@pytest.fixture(scope="session")
+def patterns(tmp_path_factory):
+    """Three class folders, with 12 training and 5 validation images each. Tests only read it."""
+    from acshift_mm.tasks.classification.demo import draw_dataset
+
+    root = tmp_path_factory.mktemp("patterns")
+    draw_dataset(root, {"train": 12, "val": 5})
+    return root
+
+
+@pytest.fixture(scope="session")
+def tiny_classifier(tmp_path_factory):
+    from tests.helpers import TINY_CLASSIFIER
+
+    path = tmp_path_factory.mktemp("config") / "tiny_classifier.py"
+    path.write_text(TINY_CLASSIFIER)
+    return path
+
+
+@pytest.fixture(scope="session")
+def classifier(tiny_classifier, patterns, tmp_path_factory):
+    from tests.helpers import cli
+
+    work = tmp_path_factory.mktemp("classifier")
+    assert (
+        cli("train", tiny_classifier, "--data-root", patterns, "--work-dir", work, "--seed", 0) == 0
+    )
+    return work / "epoch_2.pth"

@@ -1,5 +1,10 @@
 import json
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -42,6 +47,14 @@ train_cfg = dict(max_epochs=2, val_interval=100)
 optim_wrapper = dict(optimizer=dict(lr=3e-3))
 param_scheduler = [dict(type="MultiStepLR", milestones=[1], gamma=0.9)]
 default_hooks = dict(logger=dict(interval=2))
+"""
+TINY_CLASSIFIER = f"""
+_base_ = {str(ROOT / "configs/classification/acnet_r32_cifar10.py")!r}
+model = dict(backbone=dict(base_channels=4, connection="pixel"), head=dict(in_channels=16))
+train_dataloader = dict(batch_size=12, num_workers=0)
+val_dataloader = dict(num_workers=0)
+test_dataloader = val_dataloader
+train_cfg = dict(max_epochs=2, val_interval=100)
 """
 
 
@@ -101,3 +114,35 @@ def run_onnx(path, x):
     from onnxruntime import InferenceSession
 
     return [torch.from_numpy(y) for y in InferenceSession(path).run(None, {"images": x.numpy()})]
+
+
+def opened(path):
+    return torch.load(path, weights_only=True)
+
+
+def assert_same_weights(path, other):
+    actual, expected = (dict(opened(each)["state_dict"]) for each in (path, other))
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+@contextmanager
+def interrupted(when, hook="before_train_iter"):
+    """Ctrl-C in an mmengine run, at the first such hook for which ``when(runner)`` holds."""
+    from mmengine.hooks import RuntimeInfoHook
+
+    original = getattr(RuntimeInfoHook, hook)
+
+    def stop(self, runner, **arguments):
+        if when(runner):
+            raise KeyboardInterrupt
+        original(self, runner, **arguments)
+
+    with patch.object(RuntimeInfoHook, hook, stop):
+        yield
+
+
+def run_python(code, **variables):
+    command, environment = [sys.executable, "-c", code], os.environ | variables
+    result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout

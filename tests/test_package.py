@@ -1,8 +1,13 @@
 import configparser
+import doctest
 import subprocess
 import sys
 
-from tests.helpers import ROOT
+import pytest
+import torch
+
+import acshift_mm
+from tests.helpers import ROOT, cli, run_python
 
 
 def test_the_wheel_lists_every_package():
@@ -19,3 +24,28 @@ def test_the_backbones_need_no_task_library():
         "print({'mmdet', 'mmpretrain', 'torchreid'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_importing_loads_neither_pytorch_nor_openmmlab():
+    code = (
+        "import sys, acshift_mm.cli.main; print({'torch', 'mmengine', 'unittest'} & {*sys.modules})"
+    )
+    assert run_python(code) == "set()\n"
+
+
+def test_the_help_lists_the_presets(capsys):
+    with pytest.raises(SystemExit):
+        cli("train", "--help")
+    assert "acnet_r18" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", sorted(acshift_mm._HOMES))
+def test_each_public_name_has_its_arguments_and_a_working_example(name):
+    if name == "ACNetConv":
+        pytest.importorskip("torch_geometric")
+    public = getattr(acshift_mm, name)
+    example = doctest.DocTestParser().get_doctest(
+        public.__doc__, {name: public, "torch": torch}, name, None, 0
+    )
+    failed, tried = doctest.DocTestRunner().run(example)
+    assert "Args:" in public.__doc__ and tried and not failed

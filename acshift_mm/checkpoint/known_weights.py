@@ -26,11 +26,11 @@ _TIMM_RECIPES = "a1|a1h|a2|a3|b1k|b2k|c1|c2|d|tv|tv2|gluon|ra|ra2|ram|bt|am"
 # Each pattern must match a whole source. The OpenMMLab rows are as mmdet's configs use them.
 KNOWN_WEIGHTS = {
     r"torchvision://.+": KnownWeights(RGB),
-    rf"hf://timm/resne[xt]\w+\.({_TIMM_RECIPES})_in1k(/.+)?": KnownWeights(RGB),
-    r"mmcls://resne[xt].+": KnownWeights(RGB),
+    rf"hf://timm/resnex?t\d\w+\.({_TIMM_RECIPES})_in1k(/.+)?": KnownWeights(RGB),
+    r"mmcls://resnex?t.+": KnownWeights(RGB),
     r"open-mmlab://resnet(18|50|101)_v1c": KnownWeights(RGB),
     r"open-mmlab://resnext(50_32x4d|101_32x4d|101_64x4d)": KnownWeights(RGB),
-    r"open-mmlab://(contrib|jhu)/resne[xt]\w+": KnownWeights(RGB),
+    r"open-mmlab://(contrib|jhu)/resnex?t\w+": KnownWeights(RGB),
     r"open-mmlab://detectron/resnet(50|101)_caffe": KnownWeights(_DETECTRON, "caffe"),
     r"open-mmlab://detectron/resnet(50|101)_gn": KnownWeights(CAFFE),
     r"open-mmlab://detectron2/resnet(50|101)_caffe": KnownWeights(CAFFE, "caffe"),
@@ -52,7 +52,7 @@ def _zoo_name(source: str) -> str:
     if re.search(r"-[0-9a-f]{8}\.pth$", file := _file_name(source)):
         for scheme in ("torchvision", "open-mmlab", "mmcls"):
             for name, url in (zoo(scheme) or {}).items():
-                if _file_name(url) == file:
+                if url and _file_name(url) == file:
                     return f"{scheme}://{name}"
     return source
 

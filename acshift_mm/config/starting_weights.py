@@ -49,7 +49,8 @@ def _warn_of_other_pixels(editor: ConfigEditor, source: str) -> None:
     if raw is None:
         editor.note(
             f"Note: {source} does not say which mean, std and channel order it was trained with. "
-            "The config's are kept."
+            "The config's are kept. Caffe's are --cfg-options "
+            + preprocessing_options(editor.cfg, CAFFE)
         )
         return
     editor.note(

@@ -137,7 +137,7 @@ def resume_optimization(runner: Runner, checkpoint: Checkpoint, changes: list[Di
         load_optimizer(runner.optim_wrapper, checkpoint, changes)
         states = _as_list(checkpoint.extras.get("param_schedulers"))
         for scheduler, state in zip(schedulers, states, strict=False):
-            # Functions were saved as None, and `end` follows the run's length.
+            # A function may be stored as None, and `end` follows the run's length.
             scheduler.load_state_dict(
                 {k: v for k, v in state.items() if v is not None and k != "end"}
             )
@@ -147,6 +147,10 @@ def resume_optimization(runner: Runner, checkpoint: Checkpoint, changes: list[Di
     load_optimizer(runner.optim_wrapper, checkpoint, changes)
     for group, settings in zip(_param_groups(runner), planned, strict=True):
         group.update(settings)
+    ended = all(each.end <= (runner.epoch if each.by_epoch else runner.iter) for each in schedulers)
+    if schedulers and ended and any(map(_is_longer, changes)):
+        rate = planned[0]["lr"]
+        say(f"Note: the learning rate stays {rate:.2g}, unless you raise param_scheduler's end.")
 
 
 def resume_validation(runner: Runner, validations: dict[int, Settings]) -> None:

@@ -246,4 +246,5 @@ def _start(
 def _states(schedulers: list | dict) -> list | dict:
     if isinstance(schedulers, dict):
         return {name: _states(listed) for name, listed in schedulers.items()}
-    return [scheduler.state_dict() for scheduler in schedulers]
+    # A function cannot be stored, and the scheduler that loads the state has its own.
+    return [{k: v for k, v in each.state_dict().items() if not callable(v)} for each in schedulers]

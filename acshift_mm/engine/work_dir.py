@@ -24,7 +24,7 @@ _POINTER, _METRICS, _LOCK = "last_checkpoint", "metrics.json", ".lock"
 # Only files with these names are ever moved: the folder may hold the user's own too.
 _SCORES = re.compile(r"metrics\.json|detections\.\w+\.json|predictions")
 _CHECKPOINT = re.compile(r"(best_.+_)?(epoch|iter|seed)_\d+\.pth")
-_LOGS = re.compile(r"\d{8}_\d{6}|events\.out\.tfevents\..+|last_checkpoint")
+_LOGS = re.compile(r"events\.out\.tfevents\..+|last_checkpoint")
 
 
 def _is_saved_config(path: Path) -> bool:
@@ -57,8 +57,8 @@ class WorkDir:
             yield self
         finally:
             lock.release()
-            if is_first_rank() and created and {p.name for p in self.path.iterdir()} <= {_LOCK}:
-                with suppress(OSError):  # A refused run leaves no empty folders.
+            with suppress(OSError):  # A refused run leaves no empty folders.
+                if is_first_rank() and created and set(os.listdir(self.path)) <= {_LOCK}:
                     (self.path / _LOCK).unlink(missing_ok=True)
                     for folder in created:
                         folder.rmdir()
@@ -109,14 +109,19 @@ class WorkDir:
         if is_first_rank():
             self._save_config(plan)
 
-    def _named(self, *patterns: re.Pattern[str]) -> list[Path]:
-        return [p for p in self.path.iterdir() if any(r.fullmatch(p.name) for r in patterns)]
+    def _named(self, pattern: re.Pattern[str]) -> list[Path]:
+        return [path for path in self.path.iterdir() if pattern.fullmatch(path.name)]
 
     def _clear(self, whole_run: bool, keep: Collection[Path]) -> dict[Path, Path]:
         results = self._named(_CHECKPOINT) if whole_run else []
         if not (results or (self.path / _METRICS).exists()):
             return {}
-        results += self._named(_SCORES, _LOGS) if whole_run else self._named(_SCORES)
+        results += self._named(_SCORES)
+        if whole_run:
+            logs = self.path.glob("????????_??????/????????_??????.log")  # mmengine's folders.
+            results += self._named(_LOGS) + [
+                log.parent for log in logs if log.stem == log.parent.name
+            ]
         kept = {path.resolve() for path in keep}
         folder = self._set_aside([p for p in results if p.resolve() not in kept], self.path)
         for config in filter(_is_saved_config, self.path.iterdir()):

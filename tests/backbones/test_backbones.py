@@ -1,12 +1,14 @@
 import pytest
 import torch
 import torch.nn.functional as F
+import torchvision
 from hypothesis import given
 from hypothesis import strategies as st
 from mmdet.models import ResNet
 from mmengine.registry import DefaultScope
 
 from acshift_mm import ACNetResNet, ShiftResNet
+from acshift_mm.backbones.presets import build_backbone, preset
 from acshift_mm.backbones.skeleton import ResNetSkeleton
 from acshift_mm.errors import InputError
 from tests.helpers import as_if_trained, relative_error
@@ -57,6 +59,25 @@ def test_equals_mmdets_resnet(family, arguments):
     for name, module in theirs.named_modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             assert ours.get_submodule(name).training == module.training, name
+
+
+@pytest.mark.parametrize("depth", [18, 34])
+@pytest.mark.parametrize("name", ["resnet{}", "acnet_r{}"])
+def test_the_shallow_presets_equal_torchvisions(name, depth, tmp_path):
+    theirs, x = (
+        as_if_trained(torchvision.models.get_model(f"resnet{depth}")),
+        torch.randn(1, 3, 65, 47),
+    )
+    torch.save(theirs.state_dict(), tmp_path / "tv.pth")
+    ours = build_backbone(preset(name.format(depth)) | dict(pretrained=str(tmp_path / "tv.pth")))
+    ours.init_weights()
+    expected = torch.nn.Sequential(*list(theirs.children())[:-2])(x)
+    assert relative_error(ours.eval()(x)[-1:], [expected]) < 1e-4
+
+
+def test_a_shift_network_has_no_basic_blocks():
+    with pytest.raises(InputError, match="depth=18"):
+        tiny(ShiftResNet, depth=18)
 
 
 @given(st.sampled_from(ARGUMENTS), st.integers(1, 70), st.integers(1, 70))

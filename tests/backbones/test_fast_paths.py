@@ -6,6 +6,8 @@ import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch import nn
+from torch.autograd import forward_ad
+from torchvision.models.detection.backbone_utils import BackboneWithFPN
 
 from acshift_mm import ACNetResNet, ShiftResNet
 from acshift_mm.backbones.resnet import PlainResNet
@@ -131,6 +133,68 @@ def test_tracers_and_transforms_get_standard_operators(name):
     assert relative_error(traced(x), model(x)) < 1e-5
     mapped = torch.func.vmap(lambda image: model(image[None])[-1][0])(x)
     assert relative_error([mapped], model(x)[-1:]) < 1e-5
+
+
+@pytest.mark.parametrize("options", [{}, dict(deep_stem=True), dict(cifar_stem=True)], ids=str)
+@pytest.mark.parametrize("name", ["acnet", "multi"])
+def test_torchvision_gets_the_same_maps_from_the_children(name, options):
+    model, x = build(name, **options), torch.randn(1, 3, 64, 64)
+    body = BackboneWithFPN(model, dict(layer1="1", layer2="2"), [24, 48], 8).body
+    assert relative_error(body(x).values(), model(x)) < 1e-4
+
+
+@pytest.mark.parametrize("family", [PlainResNet, ShiftResNet])
+def test_global_hooks_see_every_convolution(family):
+    model, seen = family(50, base_channels=4).eval(), []
+    with nn.modules.module.register_module_forward_hook(lambda m, *_: seen.append(m)):
+        model(torch.randn(1, 3, 32, 32))
+    assert [sum(isinstance(m, k) for m in seen) for k in (nn.Conv2d, nn.BatchNorm2d)] == [53, 53]
+
+
+@pytest.mark.parametrize("frozen", [True, False])
+@pytest.mark.parametrize("name", ["acnet", "pixel", "multi"])
+def test_forward_mode_tangents_equal_finite_differences(name, frozen):
+    model, (x, step) = build(name).requires_grad_(not frozen), torch.randn(2, 1, 3, 20, 20)
+    with forward_ad.dual_level():
+        tangent = forward_ad.unpack_dual(model(forward_ad.make_dual(x, step))[-1]).tangent
+    ahead, behind = (model.double()(x.double() + e * step.double())[-1] for e in (1e-7, -1e-7))
+    assert relative_error([tangent], [(ahead - behind) / 2e-7]) < 1e-3
+
+
+@needs_kernels
+@pytest.mark.parametrize(
+    "options, hooked",
+    [
+        (dict(deep_stem=True), None),
+        (dict(drop_path_rate=1e-9), None),
+        (dict(norm_cfg=dict(type="GN", num_groups=2)), None),
+        (dict(norm_cfg=dict(type="BN", momentum=None)), None),
+        ({}, "bn1"),
+        ({}, "layer1"),
+    ],
+    ids=str,
+)
+@torch.no_grad()
+def test_every_norm_keeps_its_precision_on_a_large_image(options, hooked):
+    model, x = (
+        PlainResNet(50, base_channels=16, num_stages=1, **options),
+        torch.randn(1, 3, 600, 800),
+    )
+    expected = copy.deepcopy(model).double()(x.double())
+    if hooked:
+        model.get_submodule(hooked).register_forward_hook(lambda *_: None)
+    assert relative_error(model(x), expected) < 1e-5
+
+
+@needs_kernels
+@pytest.mark.parametrize("name", ["multi", "single"])
+def test_by_default_the_kernels_run_every_1x1_norm_and_relu(name):
+    model = build(name, deep_stem=True).train()
+    with torch.profiler.profile() as profile:
+        model(torch.randn(2, 3, 32, 32))
+    calls = {event.key: event.count for event in profile.key_averages()}
+    assert calls["acshift_mm::shift_conv"] == 3 * 7 + 2 and calls["aten::conv2d"] == 3
+    assert calls["acshift_mm::norm_relu"] == 3 + 3 * 7 + 2 and "aten::relu_" not in calls
 
 
 @pytest.mark.parametrize("options", OPTIONS[:5])

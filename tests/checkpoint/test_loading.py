@@ -3,6 +3,7 @@ import http.server
 import os
 import threading
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -10,6 +11,7 @@ import torchvision
 
 from acshift_mm import ACNetResNet, ShiftResNet
 from acshift_mm.checkpoint.read import read_checkpoint
+from acshift_mm.compat import safe_pickle
 from acshift_mm.errors import InputError
 from tests.helpers import as_if_trained, relative_error
 
@@ -151,3 +153,34 @@ def test_a_newer_format_is_refused(tmp_path):
     torch.save(dict(state_dict=dict(w=torch.ones(1)), meta=meta), tmp_path / "new.pth")
     with pytest.raises(InputError, match="Upgrade acshift-mm"):
         read_checkpoint(tmp_path / "new.pth")
+
+
+@pytest.mark.parametrize(
+    "other", [dict(avg_down=False), dict(neighborhood="8c"), dict(multi_shift=False)], ids=str
+)
+@pytest.mark.parametrize("recorded", [True, False])
+def test_shift_weights_are_refused_where_they_would_mean_something_else(other, recorded, tmp_path):
+    model, path = as_if_trained(ShiftResNet(50, base_channels=4, **other)), tmp_path / "shift.pth"
+    record = dict(acshift_mm=dict(backbone=dict(type="ShiftResNet", depth=50, **other)))
+    with_record = dict(state_dict=dict(model.state_dict()), meta=record)
+    torch.save(with_record if recorded else model.state_dict(), path)
+    with pytest.raises(InputError, match=f"was trained with {next(iter(other))}"):
+        started(path, ShiftResNet)
+    assert_same_maps(started(path, ShiftResNet, **other), model)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="safe_globals takes names from 2.6")
+def test_pytorchs_own_safe_reader_opens_mmengines_bookkeeping(tmp_path, monkeypatch):
+    from mmengine.logging import HistoryBuffer
+
+    hub = dict(loss=HistoryBuffer([1.0], [1]), best=np.float64(0.5))
+    torch.save(dict(state_dict=dict(w=torch.ones(1)), message_hub=hub), tmp_path / "det.pth")
+    monkeypatch.delattr(safe_pickle, "Unpickler")
+    allowed = set(torch.serialization.get_safe_globals())
+    assert read_checkpoint(tmp_path / "det.pth").state_dict["w"] == 1
+    assert set(torch.serialization.get_safe_globals()) == allowed
+
+
+def test_a_later_pickle_protocol(resnet, tmp_path):
+    torch.save(resnet.state_dict(), tmp_path / "five.pth", pickle_protocol=5)
+    assert_same_maps(started(tmp_path / "five.pth"), resnet)

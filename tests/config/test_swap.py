@@ -4,6 +4,7 @@ import sys
 import pytest
 import torch
 from mmdet.registry import MODELS
+from mmengine.config import Config
 from mmengine.registry import init_default_scope
 
 from acshift_mm import swap_backbone
@@ -141,3 +142,42 @@ def test_checkpoints_across_backbones(tiny_config, shapes, trained, tmp_path, ca
     assert scores(tmp_path / "again") == scores(tmp_path / "shift")
     assert run("test", trained / "epoch_12.pth", "--backbone", "shift4c_r50", name="no") == 1
     assert "needs ACNetResNet" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name, depth", [("acnet_r18", 18), ("resnet34", 34)])
+def test_a_shallower_network_narrows_the_neck_and_takes_the_sibling_weights(name, depth):
+    model = swap_backbone("mask_rcnn_r50_fpn", name).model
+    assert model.neck.in_channels == [64, 128, 256, 512]
+    assert model.backbone.init_cfg.checkpoint == f"hf://timm/resnet{depth}.a1_in1k"
+    assert swap_backbone("resnet50_in1k", name).model.head.in_channels == 512
+    assert swap_backbone("trinet_r50_cuhk03", name).model.backbone.depth == depth
+
+
+@pytest.mark.parametrize("backbone", ["acnet_r18", "resnet18"])
+@pytest.mark.parametrize(
+    "name, message",
+    [
+        ("faster-rcnn_r50-dconv-c3-c5_fpn_1x_coco", "model.backbone.dcn=None"),
+        ("faster-rcnn_x101-32x4d_fpn_1x_coco", "groups"),
+        ("faster-rcnn_r50-caffe-dc5_1x_coco", "no neck.in_channels"),
+    ],
+)
+def test_what_needs_bottlenecks_is_refused(name, message, backbone):
+    with pytest.raises(InputError, match=message):
+        swap_backbone(name, backbone)
+
+
+@pytest.mark.parametrize(
+    "top, kind, frozen",
+    [
+        (dict(task="reid"), "ResNet", False),
+        (dict(default_scope="mmdet"), "ResNet", True),
+        (dict(default_scope="mmdet"), "ACNetResNet", True),
+        (dict(default_scope="mmdet"), "acshift_mm.ACNetResNet", False),
+        (dict(default_scope=None), "acshift_mm.integrations.mmdet.ACNetResNet", True),
+        (dict(default_scope="mmpretrain"), "ResNet", False),
+    ],
+)
+def test_a_swap_freezes_the_norms_only_if_they_were_frozen(top, kind, frozen):
+    cfg = Config(dict(top, model=dict(backbone=dict(type=kind, depth=50))))
+    assert swap_backbone(cfg, "acnet_pixel_r50").model.backbone.norm_eval is frozen

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from acshift_mm import ShiftResNet
-from tests.helpers import cli, read_json, scores
+from tests.helpers import cli, opened, read_json, scores
 
 HERE = Path(__file__).parent
 STORED = HERE / "files"
@@ -30,10 +30,6 @@ def data(task):
     if task in ("reid", "graph"):
         pytest.importorskip(dict(reid="torchreid", graph="torch_geometric")[task])
     return ["--data-root", f"data/{DATA[task]}"] if task in DATA else ["--demo"]
-
-
-def opened(path):
-    return torch.load(path, weights_only=True)
 
 
 @pytest.mark.parametrize(
@@ -96,6 +92,17 @@ def test_runs_resume_with_their_optimiser(task, longer, checkpoint, steps):
     now, then = (read_json(Path(f, task, "metrics.json")) for f in (".", STORED))
     assert now["steps"] == steps and now["seed"] == 0
     assert all(type(now[key]) is type(then[key]) for key in then)
+
+
+def test_a_one_cycle_run_resumes_on_its_schedule_and_keeps_its_best():
+    Path("classification/epoch_4.pth").unlink()
+    flags = [*data("classification"), "--work-dir", "classification", "--resume"]
+    assert cli("train", "classification.py", *flags, "--backbone", "shift4c_r50") == 0
+    now, then = (opened(Path(f, "classification/epoch_4.pth")) for f in (".", STORED))
+    assert now["optimizer"]["param_groups"][0]["lr"] == then["optimizer"]["param_groups"][0]["lr"]
+    best = read_json("classification/metrics.json")["best"]["accuracy/top1"]
+    assert Path(best["checkpoint"]).resolve().parent == Path("classification").resolve()
+    assert Path(best["checkpoint"]).is_file()
 
 
 def test_a_graph_run_keeps_its_finished_seed():

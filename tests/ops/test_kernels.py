@@ -1,8 +1,8 @@
 import copy
 import os
 import shutil
-import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -15,7 +15,7 @@ from acshift_mm.errors import InputError
 from acshift_mm.layers.shift import Shift
 from acshift_mm.ops import support
 from acshift_mm.ops.fused import conv_norm
-from tests.helpers import ROOT, needs_compile, needs_kernels, relative_error
+from tests.helpers import needs_compile, needs_kernels, relative_error, run_python
 from tests.layers.test_shift import OFFSETS, literal_shift
 
 LAST = torch.channels_last
@@ -173,13 +173,6 @@ def test_the_avx2_build_passes_too():
     assert "9 passed" in run_python(code, ATEN_CPU_CAPABILITY="avx2")
 
 
-def run_python(code, **variables):
-    command, environment = [sys.executable, "-c", code], os.environ | variables
-    result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
 @needs_compile
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("g++"), reason="needs g++")
 def test_with_a_compiler_the_kernels_build():
@@ -197,6 +190,30 @@ print(fused.conv_norm(x, conv, torch.nn.Identity()).sum().item(), support.descri
 """
     said = run_python(code, CXX="no-such-compiler", TORCH_HOME=str(tmp_path))
     assert said.startswith("12.0 plain PyTorch, without ours: they need")
+
+
+@needs_kernels
+def test_a_truncated_library_is_built_again(tmp_path):
+    cache = shutil.copytree(
+        Path(torch.hub.get_dir()).with_name("acshift_mm"), tmp_path / "acshift_mm"
+    )
+    for library in cache.glob("*.so"):
+        os.truncate(library, library.stat().st_size // 3)
+    code = "from acshift_mm.ops import support; print(support.describe())"
+    assert run_python(code, TORCH_HOME=str(tmp_path)) == "fused C++\n"
+
+
+@needs_kernels
+@given(shapes.filter(lambda s: s[0] * s[2] * s[3] > 3), st.sampled_from(list(NORMS)), st.booleans())
+def test_a_norm_without_a_relu_equals_pytorchs(shape, norm, adds):
+    torch.manual_seed(0)
+    norm, x, residual = NORMS[norm](shape[1]), leaf(shape), leaf(shape)
+    twin, grad = copy.deepcopy(norm).double(), torch.randn(shape)
+    y = conv_norm(x.clone(), nn.Identity(), norm, None, residual if adds else None, relu=False)
+    expected = twin(x.double()) + adds * residual
+    assert_close((y, norm.state_dict()), (expected, twin.state_dict()))
+    actual = torch.autograd.grad(y, [x, *trained_parts(norm)], grad)
+    assert_close(actual, torch.autograd.grad(expected, [x, *trained_parts(twin)], grad), 1e-3)
 
 
 def test_a_mistyped_choice_is_refused(monkeypatch):

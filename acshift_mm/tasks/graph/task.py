@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -49,10 +49,9 @@ def _load(checkpoint: Checkpoint, graph: Data) -> NodeClassifier:
     return model
 
 
-def _finished_seeds(plan: Plan, work_dir: WorkDir) -> dict[Path, Checkpoint]:
+def _finished_seeds(plan: Plan, paths: Iterable[Path]) -> dict[Path, Checkpoint]:
     """Those that ``--resume`` keeps."""
-    paths = sorted(work_dir.path.glob("seed_*.pth")) if plan.job.resume else []
-    finished = {path: read_checkpoint(path) for path in paths}
+    finished = {path: read_checkpoint(path) for path in paths if plan.job.resume and path.exists()}
     for path, checkpoint in finished.items():
         for change in plan.changed_settings(checkpoint):
             if change.is_under("model", "schedule", "data_root") and change.key != "schedule.seeds":
@@ -64,12 +63,14 @@ def _finished_seeds(plan: Plan, work_dir: WorkDir) -> dict[Path, Checkpoint]:
 
 def _train(plan: Plan, work_dir: WorkDir, graph: Data, first: int) -> Iterator[NodeClassifier]:
     """A model for each seed."""
-    schedule, finished = section(Schedule, plan.cfg, "schedule"), _finished_seeds(plan, work_dir)
+    schedule = section(Schedule, plan.cfg, "schedule")
+    paths = {n: work_dir.path / f"seed_{n}.pth" for n in range(first, first + schedule.seeds)}
+    finished = _finished_seeds(plan, paths.values())
     classes = _build(plan.cfg.model, graph).head.out_channels  # Bad settings are refused here.
     work_dir.continues = bool(finished)
     work_dir.start(plan, list(map(str, range(classes))))
-    for number, seed in enumerate(range(first, first + schedule.seeds), 1):
-        if (path := work_dir.path / f"seed_{seed}.pth") in finished:
+    for number, (seed, path) in enumerate(paths.items(), 1):
+        if path in finished:
             model = _load(finished[path], graph)
         else:
             torch.manual_seed(seed)

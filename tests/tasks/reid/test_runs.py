@@ -1,3 +1,7 @@
+import shutil
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +13,7 @@ from acshift_mm.tasks.reid.engine import TriNetEngine
 from acshift_mm.tasks.reid.model import ReidModel
 from acshift_mm.tasks.reid.triplet import CollapseWatch
 from tests.engine.test_ranks import torchrun
-from tests.helpers import ROOT, cli, read_json, relative_error, run_onnx, scores
+from tests.helpers import ROOT, cli, opened, read_json, relative_error, run_onnx, scores
 
 STRONG = ["model.head=norm", "loss.cross_entropy=1"]
 
@@ -129,3 +133,41 @@ def test_onnx_gives_the_embeddings(trinet, tmp_path):
     assert cli("export", trinet / "iter_6.pth", "--out", tmp_path / "model.onnx") == 0
     model, x = restore("", str(trinet / "iter_6.pth")), torch.randn(5, 3, 64, 32)
     assert relative_error(run_onnx(tmp_path / "model.onnx", x), [model(x)]) < 1e-4
+
+
+def test_a_second_run_and_a_test_lose_nothing(run, trinet, tmp_path):
+    shutil.copytree(trinet, tmp_path, dirs_exist_ok=True)
+    assert run("train", "--seed", 1) == 0
+    second = (tmp_path / "metrics.json").read_bytes()
+    assert run("test", tmp_path / "iter_6.pth") == 0
+    for name in ("iter_6.pth", "metrics.json", "tiny_reid.py"):
+        assert (tmp_path / "earlier_1" / name).read_bytes() == (trinet / name).read_bytes()
+    assert (tmp_path / "earlier_2/metrics.json").read_bytes() == second
+
+
+def test_resuming_applies_changed_settings_and_refuses_another_seed(run, trinet, tmp_path, capsys):
+    shutil.copytree(trinet, tmp_path, dirs_exist_ok=True)
+    assert run("train", "--resume", "--seed", 3) == 1
+    assert "--seed 0" in capsys.readouterr().err
+    assert run("train", "--resume", "--cfg-options", "model.backbone.frozen_stages=1") == 1
+    assert "model.backbone.frozen_stages" in capsys.readouterr().err
+    options = ["schedule.steps=7", "schedule.weight_decay=0.25"]
+    assert run("train", "--resume", "--cfg-options", *options) == 0
+    assert "schedule.weight_decay = 0.25" in capsys.readouterr().out
+    groups = opened(tmp_path / "iter_7.pth")["optimizer"]["param_groups"]
+    assert {group["weight_decay"] for group in groups} == {0.25}
+
+
+def test_a_full_disk_gives_a_short_error_and_keeps_the_checkpoint(
+    tiny_reid, people, trinet, tmp_path
+):
+    """A limit on the size of files stands in for the disk."""
+    shutil.copytree(trinet, tmp_path, dirs_exist_ok=True)
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))"
+    code = f"{limit}; from acshift_mm.cli.main import main; exit(main())"
+    flags = ["--data-root", people, "--work-dir", tmp_path, "--resume", "--cfg-options"]
+    command = [sys.executable, "-B", "-c", code, "train", tiny_reid, *flags, "schedule.steps=7"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert "iter_7.pth could not be written" in done.stderr and "iter_6.pth" in done.stderr
+    assert [path.name for path in tmp_path.glob("*.pth*")] == ["iter_6.pth"]
