@@ -10,11 +10,12 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..checkpoint.read import META_KEY, State, read_checkpoint
 from ..errors import InputError
-from ..ops import run_fused, supports_input
+from ..ops import supports_input
 from .arguments import choice, pretrained_entry, refuse_frozen_random, refuse_others
 from .block import BasicBlock, BlockSpec, Bottleneck, ResidualBlock, conv, named_norm
 from .deploy import fold
 from .family import family_of_module
+from .stage import Stage, run_in_turn
 from .weights import load_backbone
 
 BASIC_DEPTHS = (18, 32, 34)
@@ -119,7 +120,7 @@ class ResNetSkeleton(BaseModule):
                 )
                 blocks.append(self._block(spec))
                 channels = spec.out_channels
-            self.add_module(name, nn.Sequential(*blocks))
+            self.add_module(name, Stage(*blocks))
         self.feat_dim = channels
         self.zero_init_residual = zero_init_residual
         self._freeze()
@@ -192,21 +193,15 @@ class ResNetSkeleton(BaseModule):
             refuse_frozen_random(self.frozen_stages, self.norm_eval, self.norm_cfg)
         # The kernels give channels-last. Callers get the format that they would get without them.
         nchw = supports_input(x) and x.is_contiguous() and next(self.parameters()).is_contiguous()
-        x, maps = self.run_layers(self.stem_layers, x), []
+        x, maps = self.run_stem(x), []
         for stage, name in enumerate(self.res_layers):
-            x = self.run_layers([name], x)
+            x = getattr(self, name)(x)
             if stage in self.out_indices:
                 maps.append(x.contiguous() if nchw else x)
         return tuple(maps)
 
-    def run_layers(self, names: Sequence[str], x: Tensor) -> Tensor:
-        """Call these children in turn. This is the one way into the fused kernels."""
-        layers = [getattr(self, name) for name in names]
-        if supports_input(x):
-            return run_fused(layers, x)
-        for layer in layers:
-            x = layer(x)
-        return x
+    def run_stem(self, x: Tensor) -> Tensor:
+        return run_in_turn([getattr(self, name) for name in self.stem_layers], x)
 
     def switch_to_deploy(self) -> None:
         """Fold batch norms and ACNet's degrees into the convolutions, for inference only."""

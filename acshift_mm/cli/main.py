@@ -1,7 +1,10 @@
 """The ``acshift-mm`` command."""
 
 import argparse
+import errno
+import logging
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
 
@@ -25,6 +28,19 @@ from . import (
 )
 
 COMMANDS = (train, test, infer, compare, distill, visualize, export, benchmark, config, run, doctor)
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+
+
+def _hide_failed_logs() -> None:
+    """On a full disk, every log line and TensorBoard's thread would print a traceback. The run
+    meets the same error when it saves, and reports it then.
+    """
+
+    def report(failure: threading.ExceptHookArgs) -> None:
+        if not (isinstance(error := failure.exc_value, OSError) and error.errno in _DISK_FULL):
+            threading.__excepthook__(failure)
+
+    logging.raiseExceptions, threading.excepthook = False, report
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -37,6 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.add_arguments(subparser)
         subparser.set_defaults(command=command.run)
     warnings.filterwarnings("ignore", "pkg_resources is deprecated|Cython evaluation")
+    _hide_failed_logs()
     try:
         with explained_imports():
             arguments = parser.parse_args(argv)

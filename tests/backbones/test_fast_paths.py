@@ -141,6 +141,7 @@ def test_torchvision_gets_the_same_maps_from_the_children(name, options):
     model, x = build(name, **options), torch.randn(1, 3, 64, 64)
     body = BackboneWithFPN(model, dict(layer1="1", layer2="2"), [24, 48], 8).body
     assert relative_error(body(x).values(), model(x)) < 1e-4
+    assert all(maps.is_contiguous() for maps in body(x).values())
 
 
 @pytest.mark.parametrize("family", [PlainResNet, ShiftResNet])
@@ -171,6 +172,7 @@ def test_forward_mode_tangents_equal_finite_differences(name, frozen):
         (dict(norm_cfg=dict(type="BN", momentum=None)), None),
         ({}, "bn1"),
         ({}, "layer1"),
+        ({}, "layer1.0"),
     ],
     ids=str,
 )

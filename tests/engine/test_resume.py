@@ -1,3 +1,4 @@
+import gc
 import math
 import pickle
 import shutil
@@ -49,6 +50,8 @@ def test_a_resumed_detector_is_bit_identical(tiny_config, shapes, tmp_path):
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_resumed_classifier_is_bit_identical(classify, recipe, tmp_path, monkeypatch):
     monkeypatch.setattr("mmengine.runner.loops.time.sleep", lambda seconds: None)
+    # PyTorch waits this long for each worker of a loader that the garbage collector ends.
+    monkeypatch.setattr("torch.utils.data._utils.MP_STATUS_CHECK_INTERVAL", 0.2)
     whole, parts, more = tmp_path / "whole", tmp_path / "parts", RECIPES[recipe]
     assert classify(whole, "--seed", 0, more=more) == 0
     with interrupted(lambda runner: runner.iter == 5):
@@ -57,6 +60,7 @@ def test_a_resumed_classifier_is_bit_identical(classify, recipe, tmp_path, monke
         assert classify(parts, "--resume", more=more) == 0
         assert_same_weights(last(parts), last(whole))
         assert scores(parts) == scores(whole)
+    gc.collect()
 
 
 def test_a_kill_during_validation_changes_nothing_that_follows_scores(

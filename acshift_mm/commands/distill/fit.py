@@ -88,7 +88,8 @@ def fit_block(block: Any, x: Tensor, source: Any, their_x: Tensor) -> Tensor:
 
 
 def _stage_input(net: Any, stage: int, images: Tensor) -> Tensor:
-    return net.run_layers(net.stem_layers + net.res_layers[:stage], images)
+    earlier = (getattr(net, name) for name in net.res_layers[:stage])
+    return nn.Sequential(*earlier)(net.run_stem(images))
 
 
 @torch.no_grad()

@@ -61,4 +61,4 @@ class Distiller(BaseModel):
         """Replace the running statistics, which trail the weights, by those of ``batches``."""
         student = self.backbone
         stages = torch.nn.Sequential(*(getattr(student, name) for name in student.res_layers))
-        update_bn((student.run_layers(student.stem_layers, images) for images in batches), stages)
+        update_bn((student.run_stem(images) for images in batches), stages)
