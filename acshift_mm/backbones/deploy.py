@@ -1,7 +1,6 @@
 """Fold a trained network's constants into its convolutions."""
 
 from copy import deepcopy
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -40,12 +39,12 @@ def _scale(linear: nn.Linear, factors: Tensor) -> None:
     linear.bias.mul_(factors)
 
 
-def _fold_norm(layer: Any, norm: Any) -> nn.Module:
+def _fold_norm(layer: nn.Conv2d | FoldedConv2d, norm: _BatchNorm) -> nn.Module:
     if not isinstance(layer, FoldedConv2d):
         return fuse_conv_bn_eval(layer, norm)
     layer.conv = fuse_conv_bn_eval(layer.conv, norm)
     weight = 1 if norm.weight is None else norm.weight
-    _scale(layer.global_out, weight * (norm.running_var + norm.eps).rsqrt())
+    _scale(layer.global_out, weight * (norm.get_buffer("running_var") + norm.eps).rsqrt())
     return layer
 
 
@@ -61,7 +60,7 @@ def fold(module: nn.Module) -> None:
             setattr(module, name, _fold_degrees(child).eval())
         elif isinstance(child, _BatchNorm) and child.track_running_stats:
             layer = getattr(module, before, None)
-            if type(layer) in (nn.Conv2d, NarrowConv2d, FoldedConv2d):
+            if layer is not None and type(layer) in (nn.Conv2d, NarrowConv2d, FoldedConv2d):
                 setattr(module, before, _fold_norm(layer, child))
                 setattr(module, name, nn.Identity())
         else:

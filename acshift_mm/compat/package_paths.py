@@ -5,7 +5,7 @@ Delete this when mmengine uses ``importlib``.
 
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 from wrapt import register_post_import_hook
 
@@ -21,9 +21,9 @@ def _installed_path(package: str) -> str:
     return str(Path(spec.origin).parent)
 
 
-def _patch(module: Any) -> None:
+def _patch(module: ModuleType) -> None:
     if not _is_installed("pkg_resources"):
-        module.is_installed, module.get_installed_path = _is_installed, _installed_path
+        vars(module).update(is_installed=_is_installed, get_installed_path=_installed_path)
 
 
 def install() -> None:

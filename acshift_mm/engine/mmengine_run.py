@@ -25,7 +25,7 @@ def runner_for(plan: Plan, work_dir: WorkDir) -> SafeRunner:
         unused += ["val_dataloader", "val_cfg", "val_evaluator"]
     if job.training and cfg.get("val_dataloader"):
         # The config that is saved with the run then tests on the data that it was scored on.
-        cfg.update(test_dataloader=cfg.val_dataloader, test_evaluator=cfg.val_evaluator)
+        cfg.test_dataloader, cfg.test_evaluator = cfg.val_dataloader, cfg.val_evaluator
     else:
         cfg.update(dict.fromkeys(unused))
     for node in dicts_in([cfg.get(f"{name}_dataloader") for name in ("train", "val", "test")]):

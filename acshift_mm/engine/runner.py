@@ -69,10 +69,8 @@ class SafeRunner(Runner):
         # The file that holds the weights as they are now, if one does.
         self._saved: tuple[int, Path] | None = None
         interval = (self.cfg.get("default_hooks", {}).get("logger") or {}).get("interval", 10)
-        self.health, self.progress = (
-            HealthHook(self.bare_model, directory, interval),
-            ProgressHook(),
-        )
+        self.health = HealthHook(self.bare_model, directory, interval)
+        self.progress = ProgressHook()
         for hook in (SeedHook(), self.health, self.progress):
             self.register_hook(hook)
 

@@ -103,8 +103,8 @@ class WorkDir:
             say(f"{self.path} has no checkpoint: starting anew.")
         whole_run = plan.job.training and not self.continues
         self._moved |= on_first_rank(lambda: self._clear(whole_run, keep))
-        if plan.cfg.starting_weights:
-            plan.cfg.starting_weights = self.current_place(plan.cfg.starting_weights)
+        for key in filter(plan.cfg.get, ("load_from", "starting_weights")):
+            plan.cfg[key] = self.current_place(plan.cfg[key])
         self.record = plan.record(classes)
         if is_first_rank():
             self._save_config(plan)
@@ -119,9 +119,8 @@ class WorkDir:
         results += self._named(_SCORES)
         if whole_run:
             logs = self.path.glob("????????_??????/????????_??????.log")  # mmengine's folders.
-            results += self._named(_LOGS) + [
-                log.parent for log in logs if log.stem == log.parent.name
-            ]
+            results += [log.parent for log in logs if log.stem == log.parent.name]
+            results += self._named(_LOGS)
         kept = {path.resolve() for path in keep}
         folder = self._set_aside([p for p in results if p.resolve() not in kept], self.path)
         for config in filter(_is_saved_config, self.path.iterdir()):

@@ -60,7 +60,7 @@ class AdaptiveConv2d(AdaptiveLayer):
     """
 
     conv: Any
-    input_norm: Any
+    input_norm: nn.Module | None
     gain: Tensor
     input_scale: Tensor
 
@@ -160,7 +160,8 @@ class AdaptiveConv2d(AdaptiveLayer):
         if not self.folds:
             return super().forward(x)
         degrees = self.degrees({})
-        if x.requires_grad and self.weight.numel() > _MOST_TO_HOLD and is_eager(x):
+        large = self.weight.numel() > _MOST_TO_HOLD
+        if large and x.requires_grad and is_eager(x) and not x.is_meta:
             # The backward pass folds the kernel anew, and stops short of the convolution.
             with set_checkpoint_early_stop(True):
                 y = checkpoint(

@@ -47,6 +47,13 @@ def test_checkpoints_and_saved_configs_give_the_stored_scores(task, config, chec
     assert scores("scored") == pytest.approx(scores(STORED / task), abs=2e-3)
 
 
+def test_a_saved_classifier_config_reads_its_own_data_set():
+    moved = ["--cfg-options", "test_dataloader.dataset.source=data/patterns/val"]
+    files = ["classification/classification.py", "classification/epoch_4.pth"]
+    assert cli("test", *files, "--work-dir", "scored", *moved) == 0
+    assert scores("scored") == pytest.approx(scores(STORED / "classification"))
+
+
 def test_a_graph_model_gives_its_stored_score():
     assert cli("test", "graph.py", "graph/seed_0.pth", *data("graph"), "--work-dir", "scored") == 0
     stored = read_json(STORED / "graph/metrics.json")["accuracies"][0]

@@ -5,6 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 import mmdet
+import mmpretrain
 import pytest
 from mmengine.config import Config
 
@@ -66,14 +67,19 @@ def test_mmcv_still_describes_the_environment():
 def test_mmdets_own_tool_scores_the_saved_config(trained, tmp_path):
     tool = Path(mmdet.__file__).parent / ".mim/tools/test.py"
     words = [tool, trained / "tiny.py", trained / "epoch_12.pth", "--work-dir", tmp_path]
-    words += ["--cfg-options", f"test_evaluator.outfile_prefix={tmp_path}/theirs"]
+    written = (trained / "detections.bbox.json").stat().st_mtime_ns
     said = run_python(f"from acshift_mm.cli.main import main; main({['run', *map(str, words)]})")
     assert f"coco/bbox_mAP: {scores(trained)['coco/bbox_mAP']:.4f}" in said
+    assert (trained / "detections.bbox.json").stat().st_mtime_ns == written
 
 
-def test_the_classifiers_data_set_is_registered_for_other_programs():
-    code = "import acshift_mm, mmpretrain.registry as r; print(r.DATASETS.get('LabelledImages'))"
-    assert "LabelledImages" in run_python(code)
+def test_mmpretrains_own_tool_scores_the_saved_config(classifier, tmp_path):
+    tool = Path(mmpretrain.__file__).parent / ".mim/tools/test.py"
+    config = classifier.with_name("tiny_classifier.py")
+    words = ["run", *map(str, [tool, config, classifier, "--work-dir", tmp_path])]
+    said = run_python(f"from acshift_mm.cli.main import main; main({words})")
+    assert f"accuracy/top1: {100 * scores(classifier.parent)['accuracy/top1']:.4f}" in said
+    assert "split" not in Config.fromfile(config).test_dataloader.dataset
 
 
 def test_a_saved_config_writes_nothing_into_the_run_that_saved_it(trained, tmp_path):

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from mmengine.config import Config
+from mmengine.config import Config, ConfigDict
 from PIL import Image
 
 from ...backbones.family import type_name
@@ -27,7 +27,7 @@ def loops_of(cfg: Config, job: Job) -> list[str]:
     return [loop for loop in loops if cfg.get(f"{loop}_dataloader")]
 
 
-def _configured_source(dataset: Any, role: str) -> Path | None:
+def _configured_source(dataset: ConfigDict, role: str) -> Path | None:
     """Class folders that mmpretrain would number one split at a time."""
     if type_name(dataset) not in ("CustomDataset", "ImageNet") or dataset.get("ann_file"):
         return None
@@ -58,7 +58,7 @@ def _use(cfg: Config, loop: str, source: Path) -> None:
     loader.dataset = dict(type=_OURS, source=str(source.absolute()), role=role, **kept)
 
 
-def head_size(model: Any) -> int:
+def head_size(model: ConfigDict) -> int:
     return next((n["num_classes"] for n in dicts_in(model.get("head")) if "num_classes" in n), 0)
 
 

@@ -14,6 +14,7 @@ from ...errors import InputError
 from .sources import read_source
 
 _CIFAR_SIZE = (32, 32)
+_BASE_ARGS = ("classes", "metainfo", "indices", "test_mode", "lazy_init", "serialize_data")
 
 
 def without_loading(pipeline: Sequence[Any]) -> tuple[list[Any], bool]:
@@ -40,7 +41,9 @@ class LabelledImages(BaseDataset):
         self.source, self.role = source, role
         steps, self.from_files = without_loading(pipeline)
         self.arrays: Any = None
-        super().__init__(ann_file="", pipeline=steps, **arguments)
+        # A saved config may also hold the file arguments of the data set that this one replaced.
+        kept = {name: arguments[name] for name in _BASE_ARGS if name in arguments}
+        super().__init__(ann_file="", pipeline=steps, **kept)
 
     def load_data_list(self) -> list[dict[str, Any]]:
         found = read_source(self.source, self.role)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mmdet.datasets import CocoDataset
-from mmengine.config import Config
+from mmengine.config import Config, ConfigDict
 
 from ...backbones.family import type_name
 from ...config.job import Job
@@ -16,20 +16,21 @@ from ...errors import InputError, format_list
 from ...messages import say
 from .coco_file import CocoFile
 from .folders import find_annotations, find_images
+from .metric import DETECTIONS, CheckedCocoMetric
 
-_CHECKED_METRIC, _DETECTIONS = "CheckedCocoMetric", "detections"
+_CHECKED_METRIC = CheckedCocoMetric.__name__
 
 
-def _datasets(cfg: Config, loop: str) -> list[Any]:
+def _datasets(cfg: Config, loop: str) -> list[ConfigDict]:
     """The data sets that read a file, below any wrappers."""
     return [node for node in dicts_in(cfg.get(f"{loop}_dataloader")) if "ann_file" in node]
 
 
-def _is_coco(datasets: list[Any]) -> bool:
+def _is_coco(datasets: list[ConfigDict]) -> bool:
     return bool(datasets) and all(type_name(dataset) == "CocoDataset" for dataset in datasets)
 
 
-def _metrics(cfg: Config, loop: str) -> list[Any]:
+def _metrics(cfg: Config, loop: str) -> list[ConfigDict]:
     nodes = dicts_in(cfg.get(f"{loop}_evaluator"))
     return [node for node in nodes if type_name(node) in ("CocoMetric", _CHECKED_METRIC)]
 
@@ -74,12 +75,12 @@ def point_at_data(cfg: Config, job: Job) -> None:
             metric.ann_file = datasets[0].ann_file
 
 
-def _paths(dataset: Any) -> tuple[Path, Path]:
+def _paths(dataset: ConfigDict) -> tuple[Path, Path]:
     root = Path(dataset.get("data_root") or "")
     return root / dataset.ann_file, root / (dataset.get("data_prefix") or {}).get("img", "")
 
 
-def _set_paths(dataset: Any, annotations: Path, images: Path) -> None:
+def _set_paths(dataset: ConfigDict, annotations: Path, images: Path) -> None:
     root = Path(dataset.get("data_root") or "")
     prefixes = {k: str(root / v) for k, v in (dataset.get("data_prefix") or {}).items()}
     prefixes["img"] = str(images.absolute())
@@ -87,7 +88,7 @@ def _set_paths(dataset: Any, annotations: Path, images: Path) -> None:
     dataset.ann_file = str(annotations.absolute())
 
 
-def _read(cfg: Config, job: Job, loop: str, dataset: Any) -> CocoFile:
+def _read(cfg: Config, job: Job, loop: str, dataset: ConfigDict) -> CocoFile:
     annotations, images = _paths(dataset)
     if not annotations.is_file():
         raise InputError(
@@ -115,7 +116,7 @@ def _read(cfg: Config, job: Job, loop: str, dataset: Any) -> CocoFile:
     return file
 
 
-def _configured_classes(dataset: Any) -> list[str] | None:
+def _configured_classes(dataset: ConfigDict) -> list[str] | None:
     classes = (dataset.get("metainfo") or {}).get("classes")
     return [classes] if isinstance(classes, str) else list(classes) if classes else None
 
@@ -147,7 +148,7 @@ def _check_classes(file: CocoFile, classes: list[str], chosen: bool, training_fi
         )
 
 
-def size_heads(model: Any, count: int) -> None:
+def size_heads(model: ConfigDict, count: int) -> None:
     for head in dicts_in(model, skip=("backbone", "rpn_head")):
         if "num_classes" in head:
             head.num_classes = count
@@ -209,12 +210,10 @@ def check_data(plan: Plan) -> tuple[list[str], dict[str, Any]]:
         facts[loop] = dict(annotations=str(file.path), images=str(file.image_dir), size=count)
         say(f"{loop}: {count} images, {len(file.content['annotations'])} objects ({file.path})")
         for metric in _metrics(cfg, loop):
-            prefix = metric.get("outfile_prefix")
-            # A saved config names the folder of the run that saved it.
-            if not prefix or (
-                type_name(metric) == _CHECKED_METRIC and Path(prefix).name == _DETECTIONS
-            ):
-                metric.outfile_prefix = f"{cfg.work_dir}/{_DETECTIONS}"
+            # A saved config may name the folder of the run that saved it.
+            saved = type_name(metric) == _CHECKED_METRIC
+            if saved and Path(metric.get("outfile_prefix") or "").name == DETECTIONS:
+                del metric["outfile_prefix"]
             metric.update(type=f"mmdet.{_CHECKED_METRIC}", ann_file=dataset.ann_file)
     if len(files) > 1 and (shared := files[0].image_paths() & files[-1].image_paths()):
         say(f"Warning: {len(shared)} images are both trained and scored on, so AP will flatter.")

@@ -1,11 +1,13 @@
 """Predictions drawn over their images."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import mmcv
+from mmdet.structures import DetDataSample
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
+from mmengine.visualization import Visualizer
 
 from ...config.loading import dicts_in
 
@@ -14,13 +16,15 @@ SCORE_THRESHOLD = 0.3
 _MIN_SIDE = 400
 
 
-def color_type_of(pipeline: Any) -> str:
+def color_type_of(pipeline: object) -> str:
     return next(
         (step["color_type"] for step in dicts_in(pipeline) if "color_type" in step), "color"
     )
 
 
-def draw(visualizer: Any, sample: Any, path: Path, threshold: float, color_type: str) -> None:
+def draw(
+    visualizer: Visualizer, sample: DetDataSample, path: Path, threshold: float, color_type: str
+) -> None:
     image = mmcv.imread(sample.img_path, flag=color_type, channel_order="rgb")
     instances = sample.pred_instances.cpu()
     instances = instances[instances.scores > threshold]
@@ -49,13 +53,21 @@ class PictureHook(Hook):
             runner.val_loop.run()
 
     def after_val_iter(
-        self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None
+        self,
+        runner: Runner,
+        batch_idx: int,
+        data_batch: object = None,
+        outputs: Sequence[DetDataSample] = (),
     ) -> None:
         if runner.iter >= runner.max_iters or runner.train_loop.stop_training:
             self.after_test_iter(runner, batch_idx, data_batch, outputs)
 
     def after_test_iter(
-        self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None
+        self,
+        runner: Runner,
+        batch_idx: int,
+        data_batch: object = None,
+        outputs: Sequence[DetDataSample] = (),
     ) -> None:
         self.drawn = True
         for sample in outputs:

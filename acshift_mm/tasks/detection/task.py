@@ -19,7 +19,7 @@ from .channels_last import use_channels_last
 from .data import check_data, point_at_data
 from .demo import draw_dataset, use_demo_recipe
 from .infer import infer as infer
-from .metric import summarize
+from .metric import save_detections_in, summarize
 from .pictures import PictureHook, color_type_of
 
 HEADLINE = {"coco/bbox_mAP": "box AP", "coco/segm_mAP": "mask AP"}
@@ -63,6 +63,8 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
         runner.register_hook(PictureHook(job.show_dir, color_type))
     if job.training:
         _warn_of_long_warm_up(cfg, runner.max_iters)
+    if cfg.get(f"{loop}_evaluator"):
+        save_detections_in(work_dir.path, getattr(runner, f"{loop}_evaluator"))
     outcome = train_or_test(runner, classes, summarize)
     if loop in data:
         scored = data[loop]["scored"] = len(getattr(runner, f"{loop}_dataloader").dataset)
