@@ -160,8 +160,8 @@ class AdaptiveConv2d(AdaptiveLayer):
         if not self.folds:
             return super().forward(x)
         degrees = self.degrees({})
-        large = self.weight.numel() > _MOST_TO_HOLD
-        if large and x.requires_grad and is_eager(x) and not x.is_meta:
+        trains = x.requires_grad and is_eager(x) and not x.is_meta
+        if trains and self.weight.numel() > _MOST_TO_HOLD:
             # The backward pass folds the kernel anew, and stops short of the convolution.
             with set_checkpoint_early_stop(True):
                 y = checkpoint(
