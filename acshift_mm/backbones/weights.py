@@ -6,10 +6,12 @@ from mmengine.logging import print_log
 from torch import nn
 
 from ..checkpoint.match import (
+    backbone_prefixes,
     backbone_state,
     describe_misfits,
     is_resnet_key,
     misfits,
+    other_backbones,
     translate_keys,
 )
 from ..checkpoint.read import Checkpoint
@@ -73,10 +75,12 @@ def load_backbone(backbone: nn.Module, checkpoint: Checkpoint, prefix: str | Non
     new = [key for key in own if key not in state and not key.endswith("num_batches_tracked")]
     backbone.load_state_dict(state, strict=False)
     kinds = sorted({re.sub(r"^layer\d\.\d+\.|\.(weight|bias)$", "", key) for key in new})
+    others = [] if prefix else [repr(each.rstrip(".")) for each in other_backbones(checkpoint)]
     print_log(
         f"Loaded {len(state)} backbone tensors from {checkpoint.source}. "
         + (f"New: {len(new)} ({format_list(kinds, 8)})." if new else "None is new.")
-        + (f" Not needed: {format_list(unused, 2)}." if unused else ""),
+        + (f" Not needed: {format_list(unused, 2)}." if unused else "")
+        + (f" It also holds {format_list(others)}, for init_cfg.prefix." if others else ""),
         logger="current",
     )
 
@@ -121,6 +125,11 @@ def load_model(model: nn.Module, checkpoint: Checkpoint, whole: bool) -> str:
         problems.append(f"it lacks {format_list(missing, 2)}")
     if foreign := [key for key in extra if key.startswith(prefix)]:
         problems.append(f"the model has no {format_list(foreign, 2)}")
+    if problems and len(networks := backbone_prefixes(state)) > max(len(backbone_prefixes(own)), 1):
+        raise InputError(
+            f"{source} holds {len(networks)} networks, under {format_list(map(repr, networks))}. "
+            "Start from one with --backbone-weights and init_cfg.prefix, or save it alone."
+        )
     if problems:
         raise InputError(
             f"{source} does not fit this model: {'; '.join(problems)}. Use the config and the "

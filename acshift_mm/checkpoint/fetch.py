@@ -1,8 +1,11 @@
 """From the name of a checkpoint to a file on this machine."""
 
 import hashlib
+import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path, PurePosixPath
-from urllib.parse import urlparse
+from urllib.parse import unquote, urlparse
 
 import torch
 
@@ -11,6 +14,10 @@ from ..errors import InputError
 _OFFLINE = (
     "Download the file elsewhere and pass --backbone-weights PATH, or go on without starting "
     "weights with --backbone-weights none."
+)
+# A revision has no slash, or one written %2F, except for the hub's own refs.
+_HUB_NAME = re.compile(
+    r"(?P<repository>[^/@]+/[^/@]+)(@(?P<revision>refs/(pr|convert)/[^/]+|[^/]+))?(/(?P<file>.*))?"
 )
 
 
@@ -27,11 +34,13 @@ def zoo(scheme: str) -> dict[str, str] | None:
     return tables[scheme]() if scheme in tables else None
 
 
-def _from_hub(name: str) -> Path:
+def _from_hub(name: re.Match[str]) -> Path:
     from huggingface_hub import hf_hub_download
 
-    owner, repository, *file = name.split("/")
-    return Path(hf_hub_download(f"{owner}/{repository}", "/".join(file) or "model.safetensors"))
+    download: Callable[..., str] = hf_hub_download
+    if name["revision"]:
+        download = partial(download, revision=unquote(name["revision"]))
+    return Path(download(name["repository"], name["file"] or "model.safetensors"))
 
 
 def _from_url(url: str, unique_name: bool) -> Path:
@@ -47,15 +56,16 @@ def _from_url(url: str, unique_name: bool) -> Path:
 
 
 def fetch(source: str | Path) -> Path:
-    """``source`` is a path, a URL, ``hf://OWNER/REPO[/FILE]`` or a name in mmengine's zoos."""
+    """``source`` is a path, a URL, a zoo's name or ``hf://OWNER/REPO[@REVISION][/FILE]``."""
     scheme, separator, name = str(source).partition("://")
     if not separator:
         path = Path(source).expanduser()
         if not path.is_file():
             raise InputError(f"There is no checkpoint file at {source}.")
         return path
-    if scheme == "hf" and "/" not in name:
-        raise InputError(f"{source} names no repository. Write hf://OWNER/REPO[/FILE].")
+    on_hub = _HUB_NAME.fullmatch(name) if scheme == "hf" else None
+    if scheme == "hf" and not on_hub:
+        raise InputError(f"{source} names no repository. Write hf://OWNER/REPO[@REVISION][/FILE].")
     urls = {name: str(source)} if scheme in ("hf", "http", "https") else zoo(scheme) or {}
     if name not in urls:
         raise InputError(
@@ -63,8 +73,8 @@ def fetch(source: str | Path) -> Path:
             "torchvision:// or open-mmlab:// name."
         )
     try:
-        if scheme == "hf":
-            return _from_hub(name)
+        if on_hub:
+            return _from_hub(on_hub)
         return _from_url(urls[name], unique_name=not scheme.startswith("http"))
     except Exception as error:  # Each HTTP client has errors of its own.
         reason = str(error).strip().partition("\n")[0][:160].rstrip(".")

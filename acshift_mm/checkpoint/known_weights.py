@@ -26,7 +26,7 @@ _TIMM_RECIPES = "a1|a1h|a2|a3|b1k|b2k|c1|c2|d|tv|tv2|gluon|ra|ra2|ram|bt|am"
 # Each pattern must match a whole source. The OpenMMLab rows are as mmdet's configs use them.
 KNOWN_WEIGHTS = {
     r"torchvision://.+": KnownWeights(RGB),
-    rf"hf://timm/resnex?t\d\w+\.({_TIMM_RECIPES})_in1k(/.+)?": KnownWeights(RGB),
+    rf"hf://timm/resnex?t\d\w+\.({_TIMM_RECIPES})_in1k([@/].+)?": KnownWeights(RGB),
     r"mmcls://resnex?t.+": KnownWeights(RGB),
     r"open-mmlab://resnet(18|50|101)_v1c": KnownWeights(RGB),
     r"open-mmlab://resnext(50_32x4d|101_32x4d|101_64x4d)": KnownWeights(RGB),

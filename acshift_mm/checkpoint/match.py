@@ -3,6 +3,7 @@
 import re
 
 from ..errors import InputError, format_list
+from .networks import tensors_in
 from .read import Checkpoint, State
 
 _FIRST_BLOCK = re.compile(r"(.*)layer1\.0\.conv1\.\w+")
@@ -17,30 +18,53 @@ def is_resnet_key(key: str) -> bool:
     return bool(_RESNET_KEY.match(key))
 
 
+def backbone_prefixes(state: State) -> list[str]:
+    return list(dict.fromkeys(match[1] for key in state if (match := _FIRST_BLOCK.fullmatch(key))))
+
+
+def other_backbones(checkpoint: Checkpoint) -> list[str]:
+    """The prefixes of those beside the file's main network, such as a moving average of it."""
+    return backbone_prefixes(tensors_in(checkpoint.extras))
+
+
+def _words(prefix: str) -> list[str]:
+    return [word for word in prefix.split(".") if word not in ("", "module", "_orig_mod")]
+
+
+def _named_by(prefix: str, checkpoint: Checkpoint) -> list[str]:
+    """Those with this very prefix, or else those that it begins. The main key may be left out."""
+    main = backbone_prefixes(checkpoint.state_dict)
+    names = [(_words(each), each) for each in main + other_backbones(checkpoint)]
+    names += [(_words(f"{checkpoint.key}.{each}"), each) for each in main if checkpoint.key]
+    wanted = _words(prefix)
+    exact = [each for words, each in names if words == wanted]
+    begun = [each for words, each in names if words[: len(wanted)] == wanted]
+    return list(dict.fromkeys(exact or begun))
+
+
 def backbone_state(checkpoint: Checkpoint, prefix: str | None = None) -> State:
     """The backbone's tensors without their prefix, and without any neck or head."""
-    state, source = checkpoint.state_dict, checkpoint.source
-    found = list(dict.fromkeys(match[1] for key in state if (match := _FIRST_BLOCK.fullmatch(key))))
-    if not found:
+    state, source = tensors_in(checkpoint.extras) | checkpoint.state_dict, checkpoint.source
+    main, others = backbone_prefixes(checkpoint.state_dict), other_backbones(checkpoint)
+    if not (main or others):
         raise InputError(
             f"{source} holds no ResNet: no key has layer1.0.conv1. Its keys are "
-            f"{format_list(state)}."
+            f"{format_list(checkpoint.state_dict)}."
         )
-    if prefix:
-        prefix = (prefix.rstrip(".") + ".").removeprefix("module.")
-        if prefix not in found:
-            raise InputError(
-                f"No backbone in {source} has the prefix {prefix!r}. It has one under "
-                f"{format_list(map(repr, found))}: set init_cfg.prefix to that, or leave it out."
-            )
-    elif len(found) > 1:
+    found = _named_by(prefix, checkpoint) if prefix else main or others
+    names = [each.rstrip(".") or checkpoint.key or "module" for each in main + others]
+    listed = format_list(map(repr, names), 12)
+    if prefix and not found:
         raise InputError(
-            f"{source} holds {len(found)} backbones, under {format_list(map(repr, found))}. "
-            "Choose one with init_cfg.prefix."
+            f"No backbone in {source} has the prefix {prefix.rstrip('.') + '.'!r}. It has "
+            f"{listed}: set init_cfg.prefix to one of those."
         )
-    else:
-        prefix = found[0]
-    inside = {key.removeprefix(prefix): v for key, v in state.items() if key.startswith(prefix)}
+    if len(found) > 1:
+        raise InputError(
+            f"{source} holds {len(names)} backbones, under {listed}. Choose one with "
+            f"init_cfg.prefix: --cfg-options model.backbone.init_cfg.prefix={names[0]}"
+        )
+    inside = {key.removeprefix(found[0]): v for key, v in state.items() if key.startswith(found[0])}
     return {key: value for key, value in inside.items() if _BACKBONE_PART.match(key)}
 
 

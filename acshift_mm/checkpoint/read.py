@@ -10,6 +10,7 @@ from torch import Tensor
 from ..compat import safe_pickle
 from ..errors import InputError
 from .fetch import fetch
+from .networks import main_key, state_dicts, tensors_in
 
 FORMAT_VERSION = 1
 # What we record in a checkpoint stands under checkpoint["meta"][META_KEY].
@@ -30,6 +31,8 @@ class Checkpoint:
     extras: Settings = field(default_factory=dict)
     # The backbone's type and arguments, as far as the file states them.
     backbone: Settings = field(default_factory=dict)
+    # The file's key for ``state_dict``, if it is under one.
+    key: str | None = None
 
     @property
     def record(self) -> Settings:
@@ -63,9 +66,9 @@ def _load(path: Path) -> object:
 
 def _backbone_in_metadata(tensors: object) -> Settings:
     """Our backbones describe themselves in a state dict's metadata, whoever saves it."""
-    entries = getattr(tensors, "_metadata", {}).values()
+    entries = [e for _, d in state_dicts(tensors) for e in getattr(d, "_metadata", {}).values()]
     found = [entry[META_KEY] for entry in entries if META_KEY in entry]
-    return found[0] if len(found) == 1 else {}
+    return found[0] if found and all(each == found[0] for each in found) else {}
 
 
 def read_checkpoint(source: str | Path) -> Checkpoint:
@@ -78,22 +81,17 @@ def read_checkpoint(source: str | Path) -> Checkpoint:
             f"{path} is not a whole checkpoint of plain weights: {reason}. If it was cut short, "
             "delete it and download or copy it again."
         ) from error
+    if isinstance(loaded, list | tuple):
+        loaded = {str(index): part for index, part in enumerate(loaded)}
     if not isinstance(loaded, dict):
         raise InputError(f"{source} holds a {type(loaded).__name__}, not a state dict.")
-    holder = next(
-        (k for k in ("state_dict", "model", "model_state_dict") if isinstance(loaded.get(k), dict)),
-        None,
-    )
-    extras = dict(loaded) if holder else {}
-    tensors = extras.pop(holder) if holder else loaded
-    state = {
-        str(key).removeprefix("module."): value
-        for key, value in tensors.items()
-        if isinstance(value, Tensor)
-    }
-    if not state:
+    key = main_key(loaded)
+    extras = dict(loaded) if key else {}
+    tensors = extras.pop(key) if key else loaded
+    if not (state := tensors_in(tensors)):
         raise InputError(f"{source} holds no weights.")
-    checkpoint = Checkpoint(str(source), state, dict(extras.pop("meta", None) or {}), extras)
+    meta = dict(extras.pop("meta")) if isinstance(extras.get("meta"), dict) else {}
+    checkpoint = Checkpoint(str(source), state, meta, extras, key=key)
     if (version := checkpoint.record.get("format_version", FORMAT_VERSION)) > FORMAT_VERSION:
         raise InputError(
             f"{source} has checkpoint format {version}, and this release reads up to "

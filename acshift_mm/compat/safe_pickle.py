@@ -2,38 +2,47 @@
 
 mmengine pickles ``HistoryBuffer``, NumPy arrays and ``getattr`` beside the weights, so
 ``weights_only=True`` refuses its files, and allowing ``getattr`` would allow anything. Inert
-placeholders are allowed under those names instead. Delete this when mmengine's checkpoints hold
-plain types only.
+placeholders are allowed under those names instead. NumPy's scalars, such as torchreid's rank-1,
+become Python's numbers. Delete this when checkpoints hold plain types only.
 
-PyTorch before 2.6 cannot be given such names, and its reader knows pickle protocol 2 alone. For
-those cases this module is a ``pickle_module`` with the same placeholders.
+PyTorch before 2.6 cannot be given such names, and its reader knows neither pickle protocols above 2
+nor the tar files of PyTorch 0.1. For those cases this module is a ``pickle_module`` with the same
+placeholders.
 """
 
 import pickle
+import re
 import sys
+import tarfile
 import warnings
 import zipfile
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+import numpy as np
 import torch
 
 _MMENGINE_BOOKKEEPING = (
     "mmengine.logging.history_buffer.HistoryBuffer",
     "builtins.getattr",
-    *(f"numpy.{name}" for name in ("ndarray", "dtype")),
-    *(f"numpy.{c}.multiarray.{n}" for c in ("core", "_core") for n in ("_reconstruct", "scalar")),
+    "numpy.ndarray",
+    *(f"numpy.{core}.multiarray._reconstruct" for core in ("core", "_core")),
 )
 _BUILT = {
     "collections": {"OrderedDict", "Counter"},
     "builtins": {"set", "frozenset"},
     "__builtin__": {"set", "frozenset"},
     "torch": {"Size"},
+    "torch.nn.parameter": {"Parameter"},
     "torch._utils": {"_rebuild_tensor", "_rebuild_tensor_v2", "_rebuild_parameter"},
 }
+# A tar file names the types of its storages and tensors, and only their dtype is asked for.
+_OLD_TYPE = re.compile(r"(Float|Double|Half|Long|Int|Short|Char|Byte)(Storage|Tensor)")
 _INERT_PACKAGES = {"mmengine", "mmcv", "numpy", "argparse", "pathlib", "_codecs", "collections"}
 _INERT_BUILTINS = {"getattr", "bytes", "bytearray", "slice", "range", "xrange"}
+# Python 2 pickled text and bytes alike, and this encoding takes any of them.
+_ENCODING = "latin1"
 
 
 class Inert(dict):
@@ -46,8 +55,39 @@ class Inert(dict):
         pass
 
 
+class _Dtype(Inert):
+    def __init__(self, code: object = None, *flags: object) -> None:
+        self["code"] = code
+
+
+def _scalar(dtype: _Dtype, content: bytes | str = b"") -> object:
+    if not re.fullmatch(r"b1|[iuf][1248]", str(dtype["code"])):
+        return None
+    content = _encode(content) if isinstance(content, str) else content
+    return np.frombuffer(content, dtype["code"]).item()
+
+
+def _encode(text: str, encoding: str = _ENCODING) -> bytes:
+    """Protocol 2 writes bytes as this call."""
+    return text.encode(_ENCODING)
+
+
+def _stand_ins() -> dict[str, object]:
+    """New objects each time, because a pickle can set attributes on them."""
+    scalars = (f"numpy.{core}.multiarray.scalar" for core in ("core", "_core"))
+    return {"numpy.dtype": type("Dtype", (_Dtype,), {})} | {
+        name: lambda *arguments: _scalar(*arguments) for name in scalars
+    }
+
+
 class Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> object:
+        if stand_in := _stand_ins().get(f"{module}.{name}"):
+            return stand_in
+        if (module, name) == ("_codecs", "encode"):
+            return lambda *arguments: _encode(*arguments)
+        if module in ("torch", "torch.cuda") and (old := _OLD_TYPE.fullmatch(name)):
+            return type("Inert", (Inert,), dict(_dtype=vars(torch)[f"{old[1]}Storage"]._dtype))
         if name in _BUILT.get(module, ()):
             return super().find_class(module, name)
         if module == "torch" and isinstance(vars(torch).get(name), torch.dtype):
@@ -61,8 +101,16 @@ class Unpickler(pickle.Unpickler):
         )
 
 
-def load(file: IO[bytes], encoding: str = "ASCII") -> object:
+def load(file: IO[bytes], encoding: str = _ENCODING) -> object:
     return Unpickler(file, encoding=encoding).load()
+
+
+def _is_old_archive(path: Path) -> bool:
+    with suppress(tarfile.TarError), tarfile.open(path, "r:") as archive:
+        if not all(member.isfile() for member in archive):  # PyTorch unpacks it.
+            raise pickle.UnpicklingError("it is an archive of other files")
+        return True
+    return False
 
 
 def load_file(path: Path) -> object:
@@ -71,10 +119,11 @@ def load_file(path: Path) -> object:
             # torch.load hands such a file to torch.jit.load, past any unpickler.
             if any(name.lower().endswith("/constants.pkl") for name in archive.namelist()):
                 raise pickle.UnpicklingError("it is a TorchScript program")
-    if torch.__version__ >= "2.6":
-        placeholders = torch.serialization.safe_globals([(Inert, n) for n in _MMENGINE_BOOKKEEPING])
+    if not _is_old_archive(path) and torch.__version__ >= "2.6":
+        stand_ins = dict.fromkeys(_MMENGINE_BOOKKEEPING, Inert) | _stand_ins()
+        allowed: list = [(stand_in, name) for name, stand_in in stand_ins.items()]
+        placeholders = torch.serialization.safe_globals(allowed)
         with placeholders, suppress(pickle.UnpicklingError), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Detected pickle protocol")
-            return torch.load(path, map_location="cpu", weights_only=True)
-    this_module = sys.modules[__name__]
-    return torch.load(path, map_location="cpu", pickle_module=this_module, weights_only=False)
+            return torch.load(path, "cpu", weights_only=True, encoding=_ENCODING)
+    return torch.load(path, "cpu", sys.modules[__name__], weights_only=False, encoding=_ENCODING)

@@ -4,7 +4,7 @@ from functools import partial
 from importlib import import_module
 
 from ..backbones.family import Family, for_each_family
-from ..compat import torchreid_layouts
+from ..compat import torchreid_checkpoints, torchreid_layouts
 
 
 def _in_adapter(function: str, /, *args: object, **kwargs: object) -> object:
@@ -18,4 +18,5 @@ def _add_presets(family: Family) -> None:
 
 
 for_each_family(_add_presets)
+torchreid_checkpoints.install()
 torchreid_layouts.extend_extractor(partial(_in_adapter, "restore"))

@@ -1,6 +1,10 @@
+import argparse
 import functools
 import http.server
 import os
+import pickle
+import struct
+import tarfile
 import threading
 
 import numpy as np
@@ -184,3 +188,88 @@ def test_pytorchs_own_safe_reader_opens_mmengines_bookkeeping(tmp_path, monkeypa
 def test_a_later_pickle_protocol(resnet, tmp_path):
     torch.save(resnet.state_dict(), tmp_path / "five.pth", pickle_protocol=5)
     assert_same_maps(started(tmp_path / "five.pth"), resnet)
+
+
+@pytest.mark.parametrize(
+    "revision, expected",
+    [
+        ("v1.2", ("model.safetensors", "v1.2")),
+        ("0c4ef1/weights/a@b.pth", ("weights/a@b.pth", "0c4ef1")),
+        ("refs/pr/3/best.pth", ("best.pth", "refs/pr/3")),
+        ("fix%2Fnorms", ("model.safetensors", "fix/norms")),
+    ],
+)
+def test_a_revision_on_the_hub(resnet, saved, monkeypatch, revision, expected):
+    files = {("me/net", *expected): saved}
+    monkeypatch.setattr(
+        "huggingface_hub.hf_hub_download", lambda *n, revision: files[(*n, revision)]
+    )
+    assert_same_maps(started(f"hf://me/net@{revision}"), resnet)
+
+
+def under(prefix, state):
+    return {prefix + key: value for key, value in state.items()}
+
+
+@pytest.mark.parametrize(
+    "pack, first, second",
+    [
+        (lambda a, b: dict(student=a, teacher=b, epoch=3), "student", "teacher"),
+        (lambda a, b: dict(nets=dict(q=under("module.", a), k=b)), "q", "nets.k"),
+        (lambda a, b: dict(model=under("module.q.", a) | under("module.k.", b)), "q", "module.k."),
+        (lambda a, b: dict(s=under("module.backbone.", a), t=under("backbone.", b)), "s", "t"),
+        (lambda a, b: [a, b], "0", "1"),
+    ],
+)
+def test_several_networks_are_listed_and_chosen_by_prefix(resnet, tmp_path, pack, first, second):
+    other, path = as_if_trained(type(resnet)(50, base_channels=4)), tmp_path / "two.pth"
+    torch.save(pack(resnet.state_dict(), other.state_dict()), path)
+    with pytest.raises(InputError, match=f"holds 2 backbones, under '{first}.*init_cfg.prefix"):
+        started(path)
+    assert_same_maps(started(path, prefix=first), resnet)
+    assert_same_maps(started(path, prefix=second), other)
+
+
+def test_a_moving_average_beside_the_model(resnet, tmp_path, monkeypatch):
+    average, path, lines = as_if_trained(type(resnet)(50, base_channels=4)), tmp_path / "a.pth", []
+    monkeypatch.setattr("acshift_mm.backbones.weights.print_log", lambda s, logger: lines.append(s))
+    torch.save(dict(model=resnet.state_dict(), ema=dict(module=average.state_dict())), path)
+    assert_same_maps(started(path), resnet)
+    assert "also holds 'ema'" in lines[0]
+    assert_same_maps(started(path, prefix="ema"), average)
+    assert_same_maps(started(path, prefix="model"), resnet)
+
+
+def test_one_network_under_any_key(resnet, tmp_path):
+    optimizer = dict(state={0: dict(step=torch.ones(()))}, param_groups=[])
+    content = dict(net=under("_orig_mod.", resnet.state_dict()), best=torch.ones(()), opt=optimizer)
+    torch.save(content, tmp_path / "net.pth")
+    assert read_checkpoint(tmp_path / "net.pth").state_dict.keys() == resnet.state_dict().keys()
+
+
+@pytest.mark.parametrize("own_unpickler", [False, True])
+def test_python_2_strings_and_numpy_numbers(tmp_path, own_unpickler):
+    content = dict(state_dict=dict(w=torch.ones(1)), rank1=np.float32(0.8), name="QQQQ")
+    content["options"] = argparse.Namespace() if own_unpickler else None
+    torch.save(content, path := tmp_path / "old.pth", _use_new_zipfile_serialization=False)
+    path.write_bytes(path.read_bytes().replace(b"X\x04\0\0\0QQQQ", b"U\x04caf\xe9"))
+    extras = read_checkpoint(path).extras
+    assert (extras["name"], extras["rank1"]) == ("café", pytest.approx(0.8))
+
+
+def test_the_tar_files_of_pytorch_0_1(tmp_path):
+    def pickled(*values):
+        return b"".join(pickle.dumps(value, 2) for value in values)
+
+    members = dict(
+        storages=pickled(1, (7, "cuda:0", torch.FloatStorage))
+        + struct.pack("<q3f", 3, 1, 2, 3)
+        + pickled([]),
+        tensors=pickled(1, (8, 7, torch.FloatTensor)) + struct.pack("<4q", 1, 3, 1, 0),
+        pickle=b"\x80\x02}U\x01wU\x018Qs.",  # {"w": the tensor with the key 8}
+    )
+    with tarfile.open(tmp_path / "old.pth", "w") as archive:
+        for name, content in members.items():
+            (tmp_path / name).write_bytes(content)
+            archive.add(tmp_path / name, name)
+    assert read_checkpoint(tmp_path / "old.pth").state_dict["w"].tolist() == [1, 2, 3]

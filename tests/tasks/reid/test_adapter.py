@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -101,3 +102,25 @@ def test_the_lines_in_the_docs(upstream, engine, tmp_path):
     output = subprocess.check_output(command, cwd=tmp_path, env=env, text=True)
     version = "1.4.0" if upstream else torchreid.__version__
     assert output.endswith(f"{version} (1, 128)\n") and "New:" not in output
+
+
+def test_torchreid_opens_what_its_engine_saved(tmp_path):
+    def parts():
+        model = torch.nn.Linear(3, 2)
+        optimizer = torch.optim.Adam(model.parameters())
+        return model, optimizer, torch.optim.lr_scheduler.MultiStepLR(optimizer, [1])
+
+    model, optimizer, scheduler = parts()
+    model(torch.ones(3)).sum().backward()
+    optimizer.step()
+    scheduler.step()
+    engine = torchreid.engine.Engine(SimpleNamespace(train_loader=None, test_loader=None))
+    engine.register_model("model", model, optimizer, scheduler)
+    engine.save_model(4, np.float32(0.75), str(tmp_path))
+    path, resumed, started = str(tmp_path / "model/model.pth.tar-5"), parts(), parts()[0]
+    assert torchreid.utils.resume_from_checkpoint(path, *resumed) == 5
+    torchreid.utils.load_pretrained_weights(started, path)
+    assert resumed[0].weight.equal(model.weight) and started.weight.equal(model.weight)
+    assert resumed[2].state_dict() == scheduler.state_dict()
+    torch.testing.assert_close(resumed[1].state_dict()["state"], optimizer.state_dict()["state"])
+    assert torchreid.utils.load_checkpoint(path)["rank1"] == 0.75
