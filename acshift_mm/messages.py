@@ -1,7 +1,10 @@
 """What we tell the user about a run, outside the trainer's own log."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 def rank() -> int:
@@ -17,6 +20,13 @@ def is_first_rank() -> bool:
 def say(message: str) -> None:
     if is_first_rank():
         print(message, flush=True)
+
+
+def progress(items: Iterable[T], what: str, count: int) -> Iterable[T]:
+    """``items``, with a progress bar once they have taken two seconds."""
+    from tqdm import tqdm
+
+    return tqdm(items, what, count, delay=2, mininterval=1, unit="", disable=not is_first_rank())
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

@@ -1,4 +1,4 @@
-"""Time the check of a COCO file against parsing it, at a tenth of COCO's size and at all of it.
+"""Time the whole check of a training file of COCO's size, with polygons and with run lengths.
 
 python benchmarks/coco_check.py
 """
@@ -6,49 +6,52 @@ python benchmarks/coco_check.py
 import json
 import tempfile
 import time
-from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
+import pycocotools.mask as rle
 from PIL import Image
 
-from acshift_mm.tasks.detection.coco_annotations import check_annotations
-from acshift_mm.tasks.detection.coco_file import collector_paused
-from acshift_mm.tasks.detection.coco_images import check_images
-from acshift_mm.tasks.detection.findings import Findings
+from acshift_mm.tasks.detection.coco_file import CocoFile
+
+IMAGES, OBJECTS = 118_000, 860_000
 
 
-def write(folder: Path, images: int, objects: int) -> Path:
-    Image.new("RGB", (64, 48)).save(folder / "model.jpg")
+def write_images(folder: Path) -> None:
+    Image.new("RGB", (640, 480)).save(folder / "model.jpg")
     picture = (folder / "model.jpg").read_bytes()
-    for number in range(images):
+    for number in range(IMAGES):
         (folder / f"{number}.jpg").write_bytes(picture)
-    shape = dict(bbox=[2.5, 3.5, 20, 9], area=90.5, iscrowd=0, segmentation=[[12.25, 7.75] * 28])
+
+
+def write_annotations(path: Path, run_lengths: bool) -> None:
+    """Each object is an ellipse of 28 points and 120×90 px."""
+    angles = np.linspace(0, 2 * np.pi, 28, endpoint=False)
+    polygon = np.stack([300 + 60 * np.cos(angles), 200 + 45 * np.sin(angles)], 1).round(2)
+    mask = [polygon.ravel().tolist()]
+    if run_lengths:
+        mask = dict(size=[480, 640], counts=rle.frPyObjects(mask, 480, 640)[0]["counts"].decode())
+    shape = dict(bbox=[240.5, 155.5, 120, 90], area=8400.5, iscrowd=0, segmentation=mask)
     content = dict(
-        images=[dict(id=n, file_name=f"{n}.jpg", width=64, height=48) for n in range(images)],
+        images=[dict(id=n, file_name=f"{n}.jpg", width=640, height=480) for n in range(IMAGES)],
         categories=[dict(id=n, name=f"class {n}") for n in range(80)],
         annotations=[
-            dict(shape, id=n + 1, image_id=n % images, category_id=n % 80) for n in range(objects)
+            dict(shape, id=n + 1, image_id=n // 8, category_id=n % 80) for n in range(OBJECTS)
         ],
     )
-    (folder / "instances.json").write_text(json.dumps(content))
-    return folder / "instances.json"
+    path.write_text(json.dumps(content))
 
 
-@collector_paused()
 def main() -> None:
-    for images, objects in ((11_800, 86_000), (118_000, 860_000)):
-        with tempfile.TemporaryDirectory() as name:
-            path = write(Path(name), images, objects)
-            found, times = Findings(path), [time.perf_counter()]
-            content = json.loads(path.read_bytes())
-            times.append(time.perf_counter())
-            by_id = check_images(content["images"], path.parent, False, found)
-            times.append(time.perf_counter())
-            check_annotations(content["annotations"], by_id, dict.fromkeys(range(80)), True, found)
-            times.append(time.perf_counter())
-        parsing, opening, checking = (end - start for start, end in pairwise(times))
-        print(f"{objects} annotations: {parsing:.1f} s to parse and {checking:.1f} s to check")
-        print(f"{images} images: {opening:.1f} s to read their headers")
+    with tempfile.TemporaryDirectory() as name:
+        write_images(folder := Path(name))
+        for masks in ("polygons", "run lengths"):
+            write_annotations(path := folder / "instances.json", masks == "run lengths")
+            start = time.perf_counter()
+            file = CocoFile(path, folder, masks=True, scored=False)
+            file.for_model(file.classes, folder)
+            print(f"{OBJECTS} objects as {masks}: {time.perf_counter() - start:.1f} s")
+            del file
 
 
 if __name__ == "__main__":

@@ -12,7 +12,8 @@ from torchvision.models import ResNet50_Weights
 from acshift_mm.checkpoint.read import read_checkpoint
 from acshift_mm.commands.distill.teacher import load_teacher
 from acshift_mm.config.stored import stored_backbone
-from acshift_mm.data.images import images_in, read_image
+from acshift_mm.data.image_files import images_in
+from acshift_mm.data.images import read_image
 
 # Resizes to 256 px and takes the central 224.
 prepare = ResNet50_Weights.IMAGENET1K_V1.transforms()

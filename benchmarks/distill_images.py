@@ -13,7 +13,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from acshift_mm.data.images import images_in, read_image
+from acshift_mm.data.image_files import images_in
+from acshift_mm.data.images import read_image
 
 WIDTH, HEIGHT, COLUMNS, ROWS = 64, 160, 8, 3
 

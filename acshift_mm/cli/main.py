@@ -52,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         subparser = commands.add_parser(name, help=summary, description=summary)
         command.add_arguments(subparser)
         subparser.set_defaults(command=command.run)
-    warnings.filterwarnings("ignore", "pkg_resources is deprecated|Cython evaluation")
+    warnings.filterwarnings("ignore", "pkg_resources is deprecated|Cython evaluation|Image size")
     _hide_failed_logs()
     try:
         with explained_imports():

@@ -76,6 +76,7 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
         add(f"--{role}-ann", type=Path, metavar="FILE", help=f"the {role} annotations")
         add(f"--{role}-images", type=Path, metavar="DIR", help=f"the {role} images")
     add("--ignore-exif", action="store_true", help="images were labelled without their EXIF turn")
+    add("--crowds-as-objects", action="store_true", help="read iscrowd=1 as single objects")
 
 
 def add_speed_options(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..checkpoint.read import read_checkpoint
 from ..config.stored import config_of
-from ..data.images import list_images
+from ..data.image_files import list_images
 from ..engine.inference import Inference
 from ..tasks import get_task, refuse_flags, task_name
 

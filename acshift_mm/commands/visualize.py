@@ -15,6 +15,7 @@ from ..backbones.skeleton import ResNetSkeleton
 from ..checkpoint.known_weights import RGB
 from ..checkpoint.read import read_checkpoint
 from ..config.stored import stored_backbone
+from ..data.image_check import check_images
 from ..data.images import read_image
 from ..errors import InputError
 from ..files import atomic
@@ -116,6 +117,7 @@ def _field_figure() -> Figure:
 
 
 def visualize(source: str, image_path: Path, out_dir: Path, size: int | None) -> None:
+    check_images([image_path], decode=False)
     image, checkpoint = read_image(image_path), read_checkpoint(source)
     record = checkpoint.record
     # Distilled weights have no task.

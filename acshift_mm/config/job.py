@@ -6,7 +6,7 @@ from typing import Any
 
 # The flags that not every task has a use for.
 TASK_FLAGS = (
-    *("train_ann", "val_ann", "train_images", "val_images", "ignore_exif"),
+    *("train_ann", "val_ann", "train_images", "val_images", "ignore_exif", "crowds_as_objects"),
     *("backbone", "backbone_weights", "amp", "compile", "auto_scale_lr", "launcher", "show_dir"),
 )
 
@@ -26,6 +26,7 @@ class Job:
     train_images: Path | None = None
     val_images: Path | None = None
     ignore_exif: bool = False
+    crowds_as_objects: bool = False
     demo: bool = False
     resume: str | None = None
     amp: bool = False

@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 from ..checkpoint.read import Settings
 from ..config.loading import dicts_in
+from ..config.pipelines import read_with_our_loader
 from ..config.plan import Plan
+from ..errors import ImageError
 from .checkpointing import best_checkpoints
 from .metrics import Outcome
 from .runner import SafeRunner, amp_settings
@@ -31,6 +33,7 @@ def runner_for(plan: Plan, work_dir: WorkDir) -> SafeRunner:
     for node in dicts_in([cfg.get(f"{name}_dataloader") for name in ("train", "val", "test")]):
         if node.get("num_workers") == 0:
             node.persistent_workers = False
+    read_with_our_loader(cfg)
     runner = SafeRunner.from_cfg(cfg)
     runner.attach(work_dir, plan.checkpoint, plan.resuming, plan)
     if job.compile:
@@ -52,7 +55,13 @@ def train_or_test(
         return Outcome(metrics, facts, summarize(metrics))
     classes = classes or runner.train_dataloader.dataset.metainfo.get("classes", [])
     facts["classes"] = runner.classes = classes
-    runner.train()
+    try:
+        runner.train()
+    except ImageError as error:
+        runner.save_between_steps()
+        raise ImageError(
+            f"{error} {runner.directory.last_good()} Replace or remove the image, and add --resume."
+        ) from error
     progress = runner.progress
     facts.update(steps=progress.steps, train_seconds=round(progress.seconds, 1))
     if shares := runner.health.shares.mean():

@@ -52,6 +52,7 @@ class SafeRunner(Runner):
 
     _has_loaded: bool
     _seeds_batches = False
+    _last_hook = ""
 
     def attach(
         self,
@@ -127,6 +128,8 @@ class SafeRunner(Runner):
         return loader
 
     def call_hook(self, fn_name: str, **kwargs: object) -> None:
+        if not fn_name.endswith("_checkpoint"):
+            self._last_hook = fn_name
         if fn_name in ("before_train", "before_test"):
             self._start_directory()
         if fn_name == "after_train":
@@ -155,6 +158,15 @@ class SafeRunner(Runner):
             self.save_checkpoint(
                 hooks[0].out_dir, name, meta=dict(epoch=self.epoch, iter=self.iter)
             )
+
+    def save_between_steps(self) -> None:
+        """For a run that could not load its next batch. In validation, a hook may have swapped the
+        weights, so nothing is saved there.
+        """
+        between = self._last_hook in ("after_train_iter", "before_train_epoch", "after_val")
+        if between and self.iter and not self.final_checkpoint:
+            meta = dict(epoch=self.epoch, iter=self.iter)
+            self.save_checkpoint(self.work_dir, f"iter_{self.iter}.pth", meta=meta)
 
     def _init_model_weights(self) -> None:
         """Hold every ResNet to our loader, and fetch nothing that a checkpoint replaces."""

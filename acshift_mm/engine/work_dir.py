@@ -22,7 +22,7 @@ from .ranks import on_first_rank
 
 _POINTER, _METRICS, _LOCK = "last_checkpoint", "metrics.json", ".lock"
 # Only files with these names are ever moved: the folder may hold the user's own too.
-_SCORES = re.compile(r"metrics\.json|detections\.\w+\.json|predictions")
+_SCORES = re.compile(r"metrics\.json|detections(\.\d+)?\.\w+\.json|predictions")
 _CHECKPOINT = re.compile(r"(best_.+_)?(epoch|iter|seed)_\d+\.pth")
 _LOGS = re.compile(r"events\.out\.tfevents\..+|last_checkpoint")
 

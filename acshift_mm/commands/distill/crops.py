@@ -13,7 +13,9 @@ from torch import Tensor
 from torch.utils.data import Dataset
 from torchvision import transforms
 
-from ...data.images import images_in, read_image
+from ...data.image_check import check_images
+from ...data.image_files import images_in
+from ...data.images import read_image
 from ...errors import InputError
 from ...messages import say
 
@@ -47,6 +49,7 @@ def split_images(root: Path) -> tuple[list[Path], list[Path]]:
             f"{root} holds {len(readable)} readable images. Distillation needs at least 2, and "
             "should have a few hundred."
         )
+    check_images(readable, decode=False)  # For its notes on what kind of images these are.
     held_out = readable[:-1]
     return [path for path in images if path not in held_out], held_out
 

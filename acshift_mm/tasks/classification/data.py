@@ -1,61 +1,25 @@
-"""Point a config's data loaders at checked sources, settle the classes and size the head."""
+"""Check a config's data, settle the classes by name and size the head."""
 
 import re
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
 
 from mmengine.config import Config, ConfigDict
-from PIL import Image
+from mmpretrain.registry import DATASETS
 
 from ...backbones.family import type_name
-from ...config.job import Job
+from ...checkpoint.read import Settings
 from ...config.loading import dicts_in
+from ...config.pipelines import listed_classes, loader_in, loops_of, metainfo_of
 from ...config.plan import Plan
-from ...data.class_names import name_key
+from ...data.class_names import lacking, name_key, union
+from ...data.image_check import check_images, sample_of
+from ...data.image_loader import is_loading_step
 from ...errors import InputError, format_list
 from ...messages import say
-from .dataset import LabelledImages
-from .sources import Labelled, find_source, read_source
-
-_OURS = LabelledImages.__name__
-# Opening every header of a larger data set would take minutes.
-_CHECKED_UP_TO = 100_000
-
-
-def loops_of(cfg: Config, job: Job) -> list[str]:
-    loops = ["train", "val"] if job.training else ["test"]
-    return [loop for loop in loops if cfg.get(f"{loop}_dataloader")]
-
-
-def _configured_source(dataset: ConfigDict, role: str) -> Path | None:
-    """Class folders that mmpretrain would number one split at a time."""
-    if type_name(dataset) not in ("CustomDataset", "ImageNet") or dataset.get("ann_file"):
-        return None
-    root, prefix = Path(dataset.get("data_root") or ""), dataset.get("data_prefix")
-    folder = prefix.get("img_path") if isinstance(prefix, dict) else prefix
-    path = root / (folder or dataset.get("split") or "")
-    if not path.is_dir():
-        raise InputError(
-            f"There is no {path}. Put the {role} images there, or name your own data with "
-            "--data-root DIR, or try --demo, which needs none."
-        )
-    listed = (root / "meta" / f"{dataset.get('split')}.txt").exists()
-    own_order = dataset.get("classes") or dataset.get("metainfo")
-    return None if listed or own_order else path
-
-
-def point_at_data(cfg: Config, job: Job) -> None:
-    for loop in loops_of(cfg, job) if job.data_root else ():
-        role = "train" if loop == "train" else "val"
-        _use(cfg, loop, find_source(job.data_root or Path(), role, job.training))
-
-
-def _use(cfg: Config, loop: str, source: Path) -> None:
-    loader = cfg[f"{loop}_dataloader"]
-    holder = next(node for node in dicts_in(loader.dataset) if "pipeline" in node)
-    kept = {key: holder[key] for key in ("pipeline", "indices") if key in holder}
-    role = "train" if loop == "train" else "val"
-    loader.dataset = dict(type=_OURS, source=str(source.absolute()), role=role, **kept)
+from .configured import datasets_of, take_over, trained_classes
+from .dataset import class_numbers, read_dataset
+from .labelled import Labelled
+from .sources import read_source
 
 
 def head_size(model: ConfigDict) -> int:
@@ -72,80 +36,153 @@ def size_head(cfg: Config, count: int) -> None:
             node.topk = tuple(k for k in node.topk if k == 1 or k < count)
 
 
-def _choose_classes(plan: Plan, first: Labelled) -> list[str]:
-    cfg, job, trained = plan.cfg, plan.job, plan.trained_classes
-    source = plan.checkpoint and plan.checkpoint.source
-    own = first.classes or list(map(str, range(max(first.labels) + 1)))
-    if job.training:
-        same = trained and (
-            set(map(name_key, own)) == set(map(name_key, trained))
-            if first.classes
-            else len(own) == len(trained)
+def _numbers(count: int) -> list[str]:
+    return list(map(str, range(count)))
+
+
+@dataclass
+class _Part:
+    """One data set of a loop: its config, its files, and the classes that the config lists."""
+
+    dataset: ConfigDict
+    found: Labelled
+    listed: list[str]
+    # In a config that we saved, the classes are that run's, whatever the data is now.
+    saved: bool
+
+    @property
+    def names(self) -> list[str]:
+        """Empty where neither the files nor the config name the classes."""
+        own = self.found.classes or []
+        aliases = dict(map(tuple, self.dataset.get("aliases", ())))
+        own = [aliases.get(name, name) for name in own]
+        return own if lacking(own, self.listed) else self.listed
+
+
+def _pair_in_order(part: _Part) -> None:
+    """As mmpretrain does, where the config has other names for the folders, as many as they."""
+    own, listed = part.found.classes, part.listed
+    if not own or not listed or not lacking(own, listed):
+        return
+    places = {name_key(name): place for place, name in enumerate(listed)}
+    if len(own) != len(listed) or any(places.get(name_key(n), i) != i for i, n in enumerate(own)):
+        raise InputError(
+            f"{part.dataset.source} has the classes {format_list(own, 12)}, and the config lists "
+            f"{format_list(listed, 12)}. Use the same names, or leave the config's out."
         )
-        if trained and plan.resuming and not same:
+    part.dataset.aliases = list(zip(own, listed, strict=True))
+    pairs = format_list(f"{name} is {alias}" for name, alias in part.dataset.aliases)
+    say(f"{part.dataset.source} has other names than the config, so in sorted order {pairs}.")
+
+
+def _read(dataset: ConfigDict, saved: bool) -> _Part:
+    part = _Part(dataset, read_dataset(**dataset), listed_classes(dataset) or [], saved)
+    for note in part.found.notes:
+        say(note)
+    if not saved:
+        _pair_in_order(part)
+    return part
+
+
+def _own_classes(plan: Plan, parts: list[_Part], built_in: list[str] | None) -> list[str]:
+    if all(part.names for part in parts):
+        same = all(part.names == parts[0].names for part in parts)  # ImageNet's names repeat.
+        return parts[0].names if same else union(part.names for part in parts)
+    if named := next((part.names for part in parts if part.names), None):
+        return named
+    count = max(max(part.found.labels) for part in parts) + 1
+    if not plan.job.data_root and count <= head_size(plan.cfg.model):  # The config knows more.
+        return built_in or _numbers(head_size(plan.cfg.model))
+    return _numbers(count)
+
+
+def _choose_classes(plan: Plan, parts: list[_Part], built_in: list[str] | None) -> list[str]:
+    own, trained = _own_classes(plan, parts, built_in), trained_classes(plan.checkpoint)
+    source, named = plan.checkpoint and plan.checkpoint.source, any(p.names for p in parts)
+    if plan.job.training:
+        if not trained or own == trained:
+            return own
+        by_name = not lacking(own, trained) and not lacking(trained, own)
+        if by_name if named else len(own) == len(trained):
+            return trained
+        if plan.resuming:
             raise InputError(
                 f"{source} was trained on {format_list(trained)}, and this data has "
                 f"{format_list(own)}. Resume with the same data, or start anew in another "
                 "--work-dir."
             )
-        return trained if trained and same else own
-    count = len(trained) if trained else head_size(cfg.model)
-    wordnet = all(re.fullmatch(r"n\d{8}", name) for name in own)
-    if first.classes and len(own) == count and (not trained or (wordnet and own[0] not in trained)):
-        say(f"{source} does not name these classes, so they count in sorted order.")
         return own
-    return trained or list(map(str, range(count)))
+    count = len(trained) if trained else head_size(plan.cfg.model)
+    wordnet = all(re.fullmatch(r"n\d{8}", name) for name in own)
+    unnamed = not trained or (
+        lacking(own, trained) == own and (wordnet or trained == _numbers(count))
+    )
+    if named and len(own) == count and unnamed:
+        order = "the config's" if parts[0].listed else "sorted"
+        say(f"{source} does not name these classes, so they count in {order} order.")
+        return own
+    return trained or _numbers(count)
 
 
-def _check(found: Labelled, source: str, classes: list[str]) -> None:
-    if found.classes:
-        known, used = (
-            set(map(name_key, classes)),
-            [found.classes[n] for n in sorted(set(found.labels))],
+def _check_labels(part: _Part, classes: list[str]) -> set[int]:
+    """Returns the model's classes that it has images of."""
+    dataset, found, listed = part.dataset, part.found, part.listed
+    indexes_listed = listed and not (found.classes or lacking(listed, classes))
+    numerals = (
+        not part.saved and any(map(str.isdecimal, listed)) and listed != _numbers(len(listed))
+    )
+    if indexes_listed and not dataset.get("aliases") and (listed != classes or numerals):
+        dataset.aliases = list(zip(_numbers(len(listed)), listed, strict=True))
+    dataset.classes = classes
+    numbers = class_numbers(found, classes, dataset.get("aliases", ()), dataset.source)
+    if not (found.classes or dataset.get("aliases")) and list(numbers) != list(numbers.values()):
+        say(
+            f"Note: the numbers in {dataset.source} are read as the classes' names, not as indices."
         )
-        if len(set(map(name_key, used))) < len(used):
-            raise InputError(
-                f"{source} has classes that differ in case or spacing only. Merge them."
-            )
-        if unknown := [name for name in used if name_key(name) not in known]:
-            raise InputError(
-                f"{source} has {len(unknown)} classes that the model lacks "
-                f"({format_list(unknown)}). The model has {format_list(classes, 12)}. Correct the "
-                "names, or remove them."
-            )
-    elif max(found.labels) >= len(classes):
-        raise InputError(
-            f"{source} has the label {max(found.labels)}, and the model's {len(classes)} classes "
-            "count from 0."
-        )
-    if absent := len(classes) - len(set(found.labels)):
-        say(f"{source} has no images of {absent} of the {len(classes)} classes.")
-    if isinstance(found.images, list) and len(found.images) <= _CHECKED_UP_TO:
-        for name in found.images:
-            try:
-                Image.open(name).close()
-            except (OSError, Image.DecompressionBombError) as error:
-                raise InputError(f"{name} cannot be read as an image.") from error
+    return set(numbers.values())
 
 
-def check_data(plan: Plan) -> tuple[list[str], dict[str, Any]]:
+def _check_images(part: _Part, training: bool) -> None:
+    if isinstance(paths := part.found.images, list):
+        steps = part.dataset.pipeline
+        loader, ours = loader_in(steps), not any(type_name(s).startswith("Load") for s in steps)
+        if ours or (any(map(is_loading_step, steps)) and loader.imdecode_backend != "tifffile"):
+            paths = [paths[index] for index in sample_of(len(paths))] if training else paths
+            check_images(paths, not training, training and loader.ignore_empty, loader.raw)
+
+
+def _keeps_head(plan: Plan) -> bool:
+    """A head that was trained with spare rows has to keep them."""
+    rows = plan.checkpoint.state_dict.get("head.fc.weight") if plan.checkpoint else None
+    exact = plan.resuming or not plan.job.training
+    return exact and rows is not None and len(rows) == head_size(plan.cfg.model)
+
+
+def check_data(plan: Plan) -> tuple[list[str], Settings]:
     """Returns the classes and the data's facts. Both are empty for data that we cannot check."""
     cfg, loops = plan.cfg, loops_of(plan.cfg, plan.job)
-    sources = {n: _configured_source(cfg[f"{n}_dataloader"].dataset, n) for n in loops}
-    for loop, source in sources.items():
-        if source and all(sources.values()):
-            _use(cfg, loop, source)
-    datasets = {loop: cfg[f"{loop}_dataloader"].dataset for loop in loops}
-    if any(dataset.type != _OURS for dataset in datasets.values()):
-        say("The data is read by mmpretrain, unchecked. --data-root has it checked.")
+    read_source.cache_clear()
+    built_in = metainfo_of(cfg, head_size(cfg.model), DATASETS)["classes"]
+    datasets = {loop: datasets_of(cfg, loop) for loop in loops}
+    ours = [dataset for each in datasets.values() for dataset in each if "source" in dataset]
+    if not take_over(cfg, loops):
+        say("The labels are read by mmpretrain, unchecked. --data-root has them checked.")
         return [], {}
-    found = {loop: read_source(d.source, d.role) for loop, d in datasets.items()}
-    classes, facts = _choose_classes(plan, found[loops[0]]), {}
-    for loop, dataset in datasets.items():
-        _check(found[loop], dataset.source, classes)
-        dataset.classes = classes
-        facts[loop] = dict(source=dataset.source, size=len(found[loop].labels))
-        say(f"{loop}: {len(found[loop].labels)} images ({dataset.source})")
-    size_head(cfg, len(classes))
+    parts = {
+        loop: [_read(dataset, any(dataset is d for d in ours)) for dataset in each]
+        for loop, each in datasets.items()
+    }
+    classes, facts = _choose_classes(plan, parts[loops[0]], built_in), {}
+    for loop, each in parts.items():
+        sources = " and ".join(part.dataset.source for part in each)
+        used = set().union(*(_check_labels(part, classes) for part in each))
+        if absent := len(classes) - len(used):
+            say(f"{sources} has no images of {absent} of the {len(classes)} classes.")
+        for part in each:
+            _check_images(part, loop == "train")
+        size = sum(len(part.found.labels) for part in each)
+        facts[loop] = dict(source=sources, size=size)
+        say(f"{loop}: {size} images ({sources})")
+    size_head(cfg, head_size(cfg.model) if _keeps_head(plan) else len(classes))
     say(f"Classes ({len(classes)}): {format_list(classes, 12)}")
     return classes, facts

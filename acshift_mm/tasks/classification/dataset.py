@@ -1,7 +1,6 @@
 """An mmpretrain data set over any of our sources, with labels by the model's class names."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
 import mmcv
 import numpy as np
@@ -9,55 +8,108 @@ from mmpretrain.datasets import BaseDataset
 from mmpretrain.registry import DATASETS
 
 from ...backbones.family import type_name
-from ...data.class_names import name_key
-from ...errors import InputError
+from ...checkpoint.read import Settings
+from ...config.pipelines import loader_in
+from ...data.class_names import lacking, name_key
+from ...data.image_loader import is_loading_step, loader_for
+from ...data.images import read_image, to_bgr
+from ...errors import InputError, format_list
+from .labelled import Labelled
 from .sources import read_source
 
 _CIFAR_SIZE = (32, 32)
 _BASE_ARGS = ("classes", "metainfo", "indices", "test_mode", "lazy_init", "serialize_data")
+# Pairs of what a source calls a class, or its index there, and what the model calls it.
+Aliases = Iterable[Sequence[str]]
 
 
-def without_loading(pipeline: Sequence[Any]) -> tuple[list[Any], bool]:
-    """The other steps, and whether the pipeline loads files. One that does not is CIFAR's."""
-    steps = [step for step in pipeline if type_name(step) != "LoadImageFromFile"]
-    return steps, len(steps) < len(pipeline)
+class _LoadAsCifar:
+    """A pipeline that loads no files is CIFAR's, and expects RGB arrays of 32 px."""
+
+    def __call__(self, item: Settings) -> Settings:
+        pixels = item["img"] if "img" in item else to_bgr(read_image(item["img_path"]))
+        pixels = mmcv.imresize(pixels, _CIFAR_SIZE, interpolation="area")[..., ::-1].copy()
+        return item | dict(img=pixels, img_shape=_CIFAR_SIZE, ori_shape=_CIFAR_SIZE)
 
 
-def load(image: str | np.ndarray, from_files: bool) -> dict[str, Any]:
-    """As the pipeline expects it: in BGR like a file, or in RGB at 32 px like CIFAR's arrays."""
-    pixels = mmcv.imread(image) if isinstance(image, str) else image[..., ::-1]
-    if pixels is None:
-        raise InputError(f"{image} cannot be read as an image.")
-    if not from_files:
-        pixels = mmcv.imresize(np.ascontiguousarray(pixels), _CIFAR_SIZE, interpolation="area")
-        pixels = pixels[..., ::-1]
-    item = dict(img=np.ascontiguousarray(pixels), img_shape=pixels.shape[:2])
-    return item | dict(ori_shape=pixels.shape[:2])
+def with_loading(pipeline: Sequence[Settings], arrays: bool = False) -> list[Settings | Callable]:
+    """The steps for an item that has ``img_path``, or with ``arrays`` an ``img`` in BGR."""
+    if not any(type_name(step).startswith("Load") for step in pipeline):
+        return [_LoadAsCifar(), *pipeline]
+    if arrays:
+        others = (step for step in pipeline if not is_loading_step(step))
+        return [loader_in(pipeline).from_array, *others]
+    return [loader_for(step) if is_loading_step(step) else step for step in pipeline]
+
+
+def read_dataset(
+    source: str,
+    role: str,
+    image_dir: str | None = None,
+    extensions: Sequence[str] | None = None,
+    **others: object,
+) -> Labelled:
+    return read_source(source, role, image_dir, tuple(extensions or ()))
+
+
+def class_numbers(
+    found: Labelled, classes: Sequence[str], aliases: Aliases, source: str
+) -> dict[int, int]:
+    """The model's number for each label that ``found`` uses."""
+    renamed = {pair[0]: pair[1] for pair in aliases}
+    own = {n: found.classes[n] if found.classes else str(n) for n in sorted(set(found.labels))}
+    if len(set(map(name_key, own.values()))) < len(own):
+        raise InputError(f"{source} has classes that differ in case or spacing only. Merge them.")
+    names = {label: renamed.get(name, name) for label, name in own.items()}
+    in_order = found.classes and [renamed.get(n, n) for n in found.classes] == list(classes)
+    unknown = lacking(names.values(), classes)
+    if in_order or (unknown and not found.classes and not renamed and max(own) < len(classes)):
+        return {label: label for label in own}
+    if unknown and not found.classes:
+        raise InputError(
+            f"{source} has the label {max(own)}, and the {len(renamed or classes)} classes count "
+            "from 0."
+        )
+    if unknown:
+        raise InputError(
+            f"{source} has {len(unknown)} classes that the model lacks ({format_list(unknown)}). "
+            f"The model has {format_list(classes, 12)}. Correct the names, or remove them."
+        )
+    numbers = {name_key(name): number for number, name in enumerate(classes)}
+    return {label: numbers[name_key(name)] for label, name in names.items()}
 
 
 @DATASETS.register_module()
 class LabelledImages(BaseDataset):
-    def __init__(self, source: str, role: str, pipeline: Sequence[Any], **arguments: Any) -> None:
-        self.source, self.role = source, role
-        steps, self.from_files = without_loading(pipeline)
-        self.arrays: Any = None
+    def __init__(
+        self,
+        source: str,
+        role: str,
+        pipeline: Sequence[Settings],
+        image_dir: str | None = None,
+        extensions: Sequence[str] | None = None,
+        aliases: Aliases = (),
+        **arguments: object,
+    ) -> None:
+        self.source, self.aliases = source, aliases
+        self._place = (source, role, image_dir, extensions)
+        images = read_dataset(*self._place).images
+        self.arrays = images if isinstance(images, np.ndarray) else None
         # A saved config may also hold the file arguments of the data set that this one replaced.
         kept = {name: arguments[name] for name in _BASE_ARGS if name in arguments}
+        steps = with_loading(pipeline, self.arrays is not None)
         super().__init__(ann_file="", pipeline=steps, **kept)
 
-    def load_data_list(self) -> list[dict[str, Any]]:
-        found = read_source(self.source, self.role)
-        numbers = {name_key(name): number for number, name in enumerate(self.CLASSES)}
-        labels = found.labels
-        if found.classes:
-            translated = [numbers.get(name_key(name)) for name in found.classes]
-            labels = [translated[label] for label in labels]  # type: ignore[misc]
-        if isinstance(found.images, np.ndarray):
-            self.arrays = found.images
+    def load_data_list(self) -> list[Settings]:
+        found = read_dataset(*self._place)
+        numbers = class_numbers(found, self.CLASSES, self.aliases, self.source)
+        labels = [numbers[label] for label in found.labels]
+        if self.arrays is not None:
             return [dict(row=row, gt_label=label) for row, label in enumerate(labels)]
         return [dict(img_path=p, gt_label=n) for p, n in zip(found.images, labels, strict=True)]
 
-    def prepare_data(self, index: int) -> Any:
+    def prepare_data(self, index: int) -> Settings | None:
         item = self.get_data_info(index)
-        image = item["img_path"] if self.arrays is None else self.arrays[item["row"]]
-        return self.pipeline(item | load(image, self.from_files))
+        if self.arrays is not None:
+            item["img"] = self.arrays[item["row"]][..., ::-1].copy()
+        return self.pipeline(item)

@@ -7,6 +7,7 @@ from mmengine.config import Config
 from PIL import Image
 
 from ...files import atomic
+from .configured import datasets_of
 
 SIZE, EPOCHS = 32, 4
 COUNTS = {"train": 160, "val": 20}
@@ -43,8 +44,9 @@ def use_demo_recipe(cfg: Config) -> None:
     for loop in ("train", "val", "test"):
         loader = cfg[f"{loop}_dataloader"]
         loader.update(batch_size=16, num_workers=0)
-        steps = loader.dataset.pipeline
-        loader.dataset.pipeline = [s for s in steps if s.type.endswith(("FromFile", "PackInputs"))]
+        for dataset in datasets_of(cfg, loop):
+            kept = ("FromFile", "PackInputs")
+            dataset.pipeline = [step for step in dataset.pipeline if step.type.endswith(kept)]
     cfg.train_cfg = dict(by_epoch=True, max_epochs=EPOCHS, val_interval=1)
     cfg.optim_wrapper = dict(optimizer=dict(type="AdamW", lr=1e-3))
     cfg.param_scheduler = dict(type="CosineAnnealingLR", end=EPOCHS, convert_to_iter_based=True)

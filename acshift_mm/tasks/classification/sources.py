@@ -1,73 +1,50 @@
 """Labelled images as people keep them: class folders, lists, CIFAR's batches and NumPy archives."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from ...data.images import images_in, visible_children
+from ...data.image_files import Skipped, images_in, visible_children
+from ...data.image_formats import is_image
 from ...errors import InputError, format_list
+from ...messages import say
+from .label_list import read_list
+from .labelled import Labelled, check_index
 
 _NAMES = {"train": ("train", "training"), "val": ("val", "valid", "validation", "test", "testing")}
 _CIFAR = {"cifar-10-batches-py": "CIFAR10", "cifar-100-python": "CIFAR100"}
-_LINE = re.compile(r"(.+?)[\s,;]+(\d+)[\s,;]*")
+_FORMS = ("meta/{}.txt", "{}.txt", "{}.npz")
+_TABLES = ("meta/{}", "{}", "{}_labels", "{}/labels")
 
 
-@dataclass(frozen=True)
-class Labelled:
-    """``images`` are paths or RGB arrays. Without ``classes``, the labels are bare numbers."""
-
-    images: Any
-    labels: list[int]
-    classes: list[str] | None
-
-
-def _read_folders(folder: Path) -> Labelled:
-    found = {path.name: images_in(path) for path in visible_children(folder) if path.is_dir()}
-    found = {name: images for name, images in found.items() if images}
-    if not found:
+def _read_folders(folder: Path, extensions: tuple[str, ...]) -> Labelled:
+    found, loose, skipped = {}, [], Skipped()
+    endings = tuple(extension.lower() for extension in extensions) or ""
+    for child in visible_children(folder):
+        if child.is_dir():
+            images = [p for p in images_in(child, skipped) if p.name.lower().endswith(endings)]
+            found[child.name] = images
+        elif is_image(child):
+            loose.append(child)
+        else:
+            skipped.add(child)
+    notes = skipped.lines()
+    if empty := [name for name, images in found.items() if not images]:
+        notes.append(f"{folder}: {format_list(empty)}: no class, as the folder has no images.")
+    if not (found := {name: images for name, images in found.items() if images}):
         raise InputError(f"{folder} has no class folders with images, such as {folder}/cat/1.jpg.")
-    if loose := [path for path in images_in(folder) if path.parent == folder]:
+    if loose:
         raise InputError(f"{format_list(loose, 2)}: not in a class folder. Move or remove that.")
     labels = [label for label, images in enumerate(found.values()) for _ in images]
-    return Labelled(
-        [str(path) for images in found.values() for path in images], labels, list(found)
-    )
-
-
-def _read_list(path: Path) -> Labelled:
-    """Lines of ``PATH INDEX``. The paths start at the first folder that has the first of them."""
-    names, labels = [], []
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as that.") from error
-    for number, line in enumerate(lines, 1):
-        if match := _LINE.fullmatch(line.strip()):
-            names.append(match[1].strip('"').replace("\\", "/"))
-            labels.append(int(match[2]))
-        elif line.strip(" \t,;"):
-            raise InputError(f"{path}, line {number}: {line[:60]!r} is not 'PATH CLASS_INDEX'.")
-    if not names:
-        raise InputError(f"{path} lists no images.")
-    home = path.parent.parent if path.parent.name.lower() == "meta" else path.parent
-    bases = (home / path.stem, home / "images", home)
-    base = next((base for base in bases if (base / names[0]).is_file()), home)
-    if missing := [name for name in names if not (base / name).is_file()]:
-        raise InputError(
-            f"{path} lists {len(missing)} images that {base} lacks: {format_list(missing, 2)}."
-        )
-    return Labelled([str(base / name) for name in names], labels, None)
+    paths = [str(path) for images in found.values() for path in images]
+    return Labelled(paths, labels, list(found), notes)
 
 
 def _read_archive(path: Path) -> Labelled:
     try:
         with np.load(path) as file:
-            images, labels = file["images"], file["labels"].ravel().astype(int).tolist()
+            images, labels = file["images"], file["labels"].ravel().astype(float)
             classes = list(map(str, file["classes"])) if "classes" in file else None
     except Exception as error:  # A damaged file can fail at any depth of the reader.
         raise InputError(f"{path} is no archive of images and labels: {error}") from error
@@ -76,9 +53,13 @@ def _read_archive(path: Path) -> Labelled:
             f"{path} has {len(labels)} labels and {images.dtype} images of {images.shape}, not "
             "uint8 of (labels, height, width, 3)."
         )
-    if not labels or min(labels) < 0 or (classes and max(labels) >= len(classes)):
-        raise InputError(f"The labels in {path} must count its classes from 0.")
-    return Labelled(images, labels, classes)
+    whole = len(labels) and (labels == labels.round()).all() and labels.min() >= 0
+    if not whole or (classes and labels.max() >= len(classes)):
+        raise InputError(
+            f"The labels in {path} must be whole numbers that count its classes from 0."
+        )
+    check_index(labels.max(), len(labels), str(path))
+    return Labelled(images, labels.astype(int).tolist(), classes)
 
 
 def _read_cifar(folder: Path, role: str) -> Labelled:
@@ -94,12 +75,43 @@ def _read_cifar(folder: Path, role: str) -> Labelled:
     return Labelled(images, [item["gt_label"] for item in items], list(dataset.CLASSES))
 
 
-@lru_cache(maxsize=2)
-def read_source(source: str, role: str) -> Labelled:
+@lru_cache(maxsize=16)
+def read_source(
+    source: str, role: str, image_dir: str | None = None, extensions: tuple[str, ...] = ()
+) -> Labelled:
+    """``image_dir`` is where a list's paths start. ``extensions`` picks among a folder's files."""
     path = Path(source)
     if path.is_dir():
-        return _read_cifar(path, role) if path.name in _CIFAR else _read_folders(path)
-    return _read_archive(path) if path.suffix.lower() == ".npz" else _read_list(path)
+        return _read_cifar(path, role) if path.name in _CIFAR else _read_folders(path, extensions)
+    if not path.is_file():
+        raise InputError(f"There is no {path}. Name your data with --data-root DIR.")
+    return _read_archive(path) if path.suffix.lower() == ".npz" else read_list(path, image_dir)
+
+
+def _table_or_folder(table: Path, folder: Path) -> Path:
+    """The table, unless the images are in class folders and it has nothing to add."""
+    if not any(path.is_dir() for path in visible_children(folder)):
+        return table
+    try:
+        listed = read_list(table)
+    except InputError as error:
+        say(f"Warning: the classes are the folders in {folder}, as this table fails: {error}")
+        return folder
+    homes = [Path(image).parent for image in listed.images]
+    pairs = set(zip(homes, listed.labels, strict=True))
+    by_class = len(pairs) == len(set(homes)) == len(set(listed.labels))
+    if by_class and {home.parent for home in homes} == {folder}:
+        say(f"The classes are the folders in {folder}, with which {table} agrees.")
+        return folder
+    return table
+
+
+def _find_split(children: dict[str, Path], name: str) -> Path | None:
+    if found := next((children[n] for f in _FORMS if (n := f.format(name)) in children), None):
+        return found
+    tables = (f"{form.format(name)}.{suffix}" for form in _TABLES for suffix in ("csv", "tsv"))
+    table, folder = next(filter(None, map(children.get, tables)), None), children.get(name)
+    return _table_or_folder(table, folder) if table and folder else table or folder
 
 
 def find_source(root: Path, role: str, training: bool) -> Path:
@@ -107,22 +119,20 @@ def find_source(root: Path, role: str, training: bool) -> Path:
     if not root.is_dir():
         raise InputError(f"--data-root {root} is not a folder.")
     children = {path.name.lower(): path for path in visible_children(root)}
-    if meta := children.get("meta"):
-        children |= {f"meta/{path.name.lower()}": path for path in visible_children(meta)}
-    wanted: Sequence[str] = [
-        *_CIFAR,
-        *(
-            form.format(n)
-            for n in _NAMES[role]
-            for form in ("meta/{}.txt", "{}.txt", "{}.npz", "{}")
-        ),
-        *([] if training else ["labels.txt"]),
-    ]
-    if found := next((children[name] for name in wanted if name in children), None):
+    for name in ("meta", *_NAMES[role]):
+        if name in children and children[name].is_dir():
+            children |= {f"{name}/{path.name.lower()}": path for path in children[name].iterdir()}
+    found = next(filter(None, map(children.get, _CIFAR)), None)
+    for name in _NAMES[role]:
+        found = found or _find_split(children, name)
+    if not (found or training):
+        table = children.get("labels.csv") or children.get("labels.tsv")
+        found = children.get("labels.txt") or (table and _table_or_folder(table, root))
+    if found:
         return found
     if root.name in _CIFAR or not (training or "train" in children):
         return root
     raise InputError(
-        f"{root} has no {role} images: no class folders in {role}/, no list in meta/{role}.txt or "
-        f"{role}.txt, no {role}.npz and no CIFAR batches."
+        f"{root} has no {role} images: no class folders in {role}/, no list in meta/{role}.txt, "
+        f"{role}.txt or {role}.csv, no {role}.npz and no CIFAR batches."
     )

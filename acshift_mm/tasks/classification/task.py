@@ -8,12 +8,14 @@ from mmengine.config import Config
 from ...checkpoint.read import Settings
 from ...config.job import Job
 from ...config.plan import Plan
+from ...engine.dataset_images import check_dataset_images
 from ...engine.metrics import Outcome
 from ...engine.mmengine_run import runner_for, train_or_test
 from ...engine.speed import runs_channels_last
 from ...engine.work_dir import WorkDir
 from ...messages import table
-from .data import check_data, point_at_data
+from .configured import point_at_data
+from .data import check_data
 from .demo import draw_dataset, use_demo_recipe
 from .infer import exportable as exportable
 from .infer import infer as infer
@@ -47,6 +49,8 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
         if loader := plan.cfg.get(f"{loop}_dataloader"):  # As mmpretrain's tools do.
             loader.setdefault("collate_fn", dict(type="default_collate"))
     runner = runner_for(plan, work_dir)
+    if not data:
+        check_dataset_images(runner, plan)
     # DDP has already laid out its buckets.
     if runs_channels_last(runner.backbone) and not runner.distributed:
         runner.backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

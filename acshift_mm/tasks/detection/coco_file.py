@@ -3,20 +3,23 @@
 import gc
 import hashlib
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from ...data.class_names import name_key
+from ...data.limits import MAX_CLASSES
 from ...errors import InputError
 from ...files import write_json
+from ...messages import say
 from .coco_annotations import check_annotations
 from .coco_images import check_images
-from .findings import Findings, as_id
+from .findings import Entry, Findings, Id, Reading, as_id, is_plain_id
 
 # Over four times COCO's training file. Parsed, it takes about six times its size in memory.
 MAX_BYTES = 2 * 2**30
+_SLOW_BYTES = 50 * 2**20
 _SECTIONS = ("images", "annotations", "categories")
 
 
@@ -32,9 +35,16 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _parse(path: Path) -> dict[str, Any]:
+def is_repaired_copy(path: Path) -> bool:
+    """Only there is ``source_id`` ours."""
+    return path.parent.name == "annotations" and bool(re.search(r"\.[0-9a-f]{8}$", path.stem))
+
+
+def _parse(path: Path) -> dict[str, list[Entry]]:
     if (size := path.stat().st_size) > MAX_BYTES:
         raise InputError(f"{path} is {size / 2**30:.1f} GiB, and the limit is 2 GiB. Split it.")
+    if size > _SLOW_BYTES:
+        say(f"Reading {path} ({size / 2**20:.0f} MiB)")
     try:
         content = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
@@ -47,27 +57,31 @@ def _parse(path: Path) -> dict[str, Any]:
 
 
 class CocoFile:
-    """A checked annotation file. The file on disk is only read."""
+    """A checked annotation file, which on disk is only read. ``reading`` makes a ``Reading``."""
 
     @collector_paused()
-    def __init__(self, path: Path, images: Path, masks: bool, ignore_exif: bool = False) -> None:
-        self.path, self.image_dir = path, images
+    def __init__(self, path: Path, images: Path, **reading: bool) -> None:
+        self.path, self.image_dir, self.reading = path, images, Reading(**reading)
         self.found = Findings(path)
         self.content = _parse(path)
-        self._settings = (str(path.resolve()), str(images.resolve()), masks, ignore_exif)
         self.names = self._check_categories()
-        by_id = check_images(self.content["images"], images, ignore_exif, self.found)
+        if not is_repaired_copy(path):
+            for entry in self.content["images"] + self.content["categories"]:
+                entry.pop("source_id", None)
+        by_id = check_images(self.content["images"], images, self.reading, self.found)
         self.content["annotations"] = check_annotations(
-            self.content["annotations"], by_id, self.names, masks, self.found
+            self.content["annotations"], by_id, self.names, self.reading, self.found
         )
         self.used = {annotation["category_id"] for annotation in self.content["annotations"]}
         self._drop_placeholders()
 
-    def _check_categories(self) -> dict[Any, str]:
-        names: dict[Any, str] = {}
+    def _check_categories(self) -> dict[Id, str]:
+        if (count := len(self.content["categories"])) > MAX_CLASSES:
+            raise self.found.error("categories", f"has {count}, and the limit is {MAX_CLASSES:,}.")
+        names: dict[Id, str] = {}
         for index, category in enumerate(self.content["categories"]):
             key, name = as_id(category.get("id")), category.get("name")
-            if key is None or name is None or not str(name).strip():
+            if key is None or type(name) not in (str, int, float) or not str(name).strip():
                 raise self.found.error(f"categories[{index}]", "needs an id and a name.")
             if key in names:
                 raise self.found.error(f"classes {names[key]} and {name}", f"share the id {key}.")
@@ -84,7 +98,7 @@ class CocoFile:
             for category in listed
             if category.get("supercategory") not in (None, category["name"])
         }
-        seen: dict[str, Any] = {}
+        seen: dict[str, Id] = {}
         for key, name in list(self.names.items()):
             if key not in self.used and (name_key(name) in spare or name_key(name) in seen):
                 self.found.repair(f"category {name!r}", "left out, as it is a placeholder")
@@ -104,34 +118,41 @@ class CocoFile:
     def labelled_classes(self) -> list[str]:
         return [name for key, name in self.names.items() if key in self.used]
 
+    @property
+    def has_run_lengths(self) -> bool:
+        objects = (a for a in self.content["annotations"] if not a["iscrowd"])
+        return any(isinstance(annotation.get("segmentation"), dict) for annotation in objects)
+
     def image_paths(self) -> set[Path]:
         folder = self.image_dir.resolve()
         return {folder / image["file_name"] for image in self.content["images"]}
 
-    def for_model(self, classes: Sequence[str], folder: Path, training: bool) -> Path:
-        """The file itself where mmdet reads it rightly, or else a repaired copy in ``folder``.
-
-        mmdet takes labels from the order of ``categories``, and per-class AP from the order of
-        their ids. In a copy both follow ``classes``, and ``source_id`` holds the user's id.
-        """
+    def for_model(self, classes: Sequence[str], folder: Path) -> Path:
+        """The file itself where mmdet reads it rightly, or else a repaired copy in ``folder``."""
         wanted = set(classes)
         listed = [c for c in self.content["categories"] if c["name"] in wanted]
         ids = [category["id"] for category in listed]
         if (
-            not (self.found.changed or (self.found.dropped and not training))
+            not (self.found.changed or (self.found.changed_for_scoring and self.reading.scored))
             and [category["name"] for category in listed] == list(classes)
-            and all(type(number) is int for number in ids)
+            and all(map(is_plain_id, ids))
             and ids == sorted(ids)
             and self._is_plain_text()
         ):
             return self.path
+        return _write(self.with_classes(classes), [self], classes, folder)
+
+    def with_classes(self, classes: Sequence[str]) -> Entry:
+        """mmdet takes labels from the order of ``categories``, and per-class AP from the order of
+        their ids. Here both follow ``classes``, and ``source_id`` holds the user's id.
+        """
         keys = {name_key(name): key for key, name in self.names.items()}
-        sources = {as_id(category["id"]): category["id"] for category in self.content["categories"]}
+        sources = {as_id(c["id"]): c.get("source_id", c["id"]) for c in self.content["categories"]}
         numbered = [
             (number, name, keys.get(name_key(name))) for number, name in enumerate(classes, 1)
         ]
         numbers = {key: number for number, _, key in numbered}
-        copy = dict(
+        return dict(
             info={},
             images=self.content["images"],
             categories=[dict(id=n, name=name, source_id=sources.get(k)) for n, name, k in numbered],
@@ -141,13 +162,36 @@ class CocoFile:
                 if annotation["category_id"] in numbers
             ],
         )
-        digest = hashlib.sha256(repr((self._settings, list(classes))).encode()).hexdigest()[:8]
-        path = folder / f"{self.path.stem}.{digest}.json"
-        write_json(path, copy, indent=None)
-        return path
 
     def _is_plain_text(self) -> bool:
         """pycocotools opens a file in the locale's encoding, where only ASCII is safe."""
         with self.path.open("rb") as file:
             chunks = iter(lambda: file.read(2**24), b"")
             return all(chunk.isascii() and b"\0" not in chunk for chunk in chunks)
+
+
+def _write(content: Entry, files: list[CocoFile], classes: Sequence[str], folder: Path) -> Path:
+    """Under a name that stays the same from run to run, and differs with the content."""
+    origins = [(f.path.resolve(), f.image_dir.resolve(), f.reading) for f in files]
+    digest = hashlib.sha256(repr((origins, list(classes))).encode()).hexdigest()[:8]
+    path = folder / f"{files[0].path.stem}.{digest}.json"
+    write_json(path, content, indent=None)
+    return path
+
+
+def write_joined(files: list[CocoFile], classes: Sequence[str], folder: Path) -> Path:
+    """One file of them all, with ids of its own and whole paths."""
+    images: list[Entry] = []
+    annotations: list[Entry] = []
+    for file in files:
+        part, numbers = file.with_classes(classes), {}
+        for image in part["images"]:
+            numbers[image["id"]] = number = len(images) + 1
+            path = str(file.image_dir.absolute() / image["file_name"])
+            images.append(image | dict(id=number, source_id=number, file_name=path))
+        for annotation in part["annotations"]:
+            ids = dict(id=len(annotations) + 1, image_id=numbers[annotation["image_id"]])
+            annotations.append(annotation | ids)
+    categories = [dict(id=number, name=name) for number, name in enumerate(classes, 1)]
+    content = dict(info={}, images=images, categories=categories, annotations=annotations)
+    return _write(content, files, classes, folder)

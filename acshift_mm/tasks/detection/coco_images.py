@@ -1,61 +1,17 @@
 """The ``images`` of a COCO file, checked against the files on disk."""
 
 import os
-import unicodedata
-from collections import defaultdict
-from functools import cached_property
 from pathlib import Path
-from typing import Any
-from urllib.parse import unquote
 
-from PIL import Image
-
+from ...data import image_check
+from ...data.image_files import FolderIndex
+from ...data.images import Header
 from ...errors import format_list
-from .findings import Findings, as_id, as_number
-
-_ORIENTATION = 0x0112
-_QUARTER_TURNS = (5, 6, 7, 8)
+from .findings import Entry, Findings, Id, Reading, as_id, as_number, is_plain_id
 
 
-def _parts(name: str) -> tuple[str, ...]:
-    folded = unicodedata.normalize("NFC", name).casefold().replace("\\", "/")
-    return tuple(part for part in folded.split("/") if part not in ("", ".", ".."))
-
-
-class _Folder:
-    """Finds a file whose name was written on another machine."""
-
-    def __init__(self, root: Path) -> None:
-        self.root = root
-
-    @cached_property
-    def by_ending(self) -> tuple[dict[Any, list[str]], dict[Any, list[str]]]:
-        """The files by their whole path below the root, and by each ending of it."""
-        whole, endings = defaultdict(list), defaultdict(list)
-        for folder, _, names in os.walk(self.root, followlinks=True):
-            below = Path(folder).relative_to(self.root)
-            for name in names:
-                path = (below / name).as_posix()
-                parts = _parts(path)
-                whole[parts].append(path)
-                for start in range(len(parts)):
-                    endings[parts[start:]].append(path)
-        return whole, endings
-
-    def matches(self, name: str) -> list[str]:
-        """One path must end in the other, so ``val/1.jpg`` never finds ``train/1.jpg``."""
-        whole, endings = self.by_ending
-        for parts in (_parts(name), _parts(unquote(name))):
-            for start in range(len(parts)):
-                if parts[start:] in whole:
-                    return whole[parts[start:]]
-            if parts in endings:
-                return endings[parts]
-        return []
-
-
-def _locate(images: list[dict[str, Any]], root: Path, found: Findings) -> None:
-    folder, missing = _Folder(root), []
+def _locate(images: list[Entry], root: Path, found: Findings) -> None:
+    folder, missing = FolderIndex(root), []
     taken: dict[str, str] = {}
     for image in images:
         name = image.get("file_name")
@@ -72,6 +28,10 @@ def _locate(images: list[dict[str, Any]], root: Path, found: Findings) -> None:
                 continue
             image["file_name"] = matches[0]
             found.repair(name, f"found under another spelling of the path in {root}")
+        if taken.get(image["file_name"]) == name:
+            found.note(
+                name, "file_name listed twice, and read as two images with their own objects"
+            )
         if (other := taken.setdefault(image["file_name"], name)) != name:
             raise found.error(f"images {other} and {name}", f"both lead to one file in {root}.")
     if missing:
@@ -82,24 +42,17 @@ def _locate(images: list[dict[str, Any]], root: Path, found: Findings) -> None:
         )
 
 
-def _check_size(image: dict[str, Any], root: Path, ignore_exif: bool, found: Findings) -> None:
-    """Reads the header only. Boxes belong to the picture whose size the entry states."""
-    name = image["file_name"]
-    try:
-        with Image.open(os.path.join(root, name)) as file:
-            stored = file.size
-            has_exif = "exif" in file.info or file.format == "TIFF"
-            orientation = file.getexif().get(_ORIENTATION, 1) if has_exif else 1
-    except (OSError, Image.DecompressionBombError) as error:
-        raise found.error(f"image {name}", f"cannot be read: {error}") from error
-    turned = orientation in _QUARTER_TURNS
-    size = stored[::-1] if turned and not ignore_exif else stored
-    stated = (image.get("width"), image.get("height"))
+def _check_size(image: Entry, header: Header | None, ignore_exif: bool, found: Findings) -> None:
+    """Boxes belong to the picture whose size the entry states."""
+    name, stated = image["file_name"], (image.get("width"), image.get("height"))
+    if header is None:  # Training will skip it.
+        header = Header((int(as_number(stated[0]) or 1), int(as_number(stated[1]) or 1)))
+    size = header.stored if ignore_exif else header.upright
     if stated != size or type(stated[0]) is not int or type(stated[1]) is not int:
         numbers = tuple(as_number(side) for side in stated)
-        if all(numbers) and numbers != size:
+        if any(number and number != side for number, side in zip(numbers, size, strict=True)):
             cause = "It was resized or turned after labelling, so its boxes would be misplaced."
-            if turned and numbers == size[::-1]:
+            if header.stored != header.upright and numbers == size[::-1]:
                 cause = "Its EXIF tag turns it. " + (
                     "Leave out --ignore-exif."
                     if ignore_exif
@@ -107,19 +60,20 @@ def _check_size(image: dict[str, Any], root: Path, ignore_exif: bool, found: Fin
                 )
             raise found.error(
                 f"image {name}",
-                f"is listed as {stated[0]}×{stated[1]} but is {size[0]}×{size[1]}. {cause}",
+                f"is listed as {stated[0]!s:.20}×{stated[1]!s:.20} but is {size[0]}×{size[1]}. "
+                + cause,
             )
         image["width"], image["height"] = size
         found.repair(name, "size taken from the image")
-    if orientation in range(2, 9) and not ignore_exif:
+    if header.orientation != 1 and not ignore_exif:
         found.note(name, "turned as the EXIF tag says (--ignore-exif reads them as stored)")
 
 
 def check_images(
-    images: list[dict[str, Any]], root: Path, ignore_exif: bool, found: Findings
-) -> dict[Any, dict[str, Any]]:
+    images: list[Entry], root: Path, reading: Reading, found: Findings
+) -> dict[Id, Entry]:
     """Repairs ``images`` in place, and returns them by the id that annotations refer to."""
-    by_id: dict[Any, dict[str, Any]] = {}
+    by_id: dict[Id, Entry] = {}
     for index, image in enumerate(images):
         key = as_id(image.get("id"))
         if key is None:
@@ -129,9 +83,13 @@ def check_images(
             raise found.error(f"images {names}", f"share the id {key}. Give each its own.")
         by_id[key] = image
     _locate(images, root, found)
-    numeric = all(type(key) is int for key in by_id)
-    for number, (key, image) in enumerate(by_id.items(), 1):
-        _check_size(image, root, ignore_exif, found)
+    paths = [os.path.join(root, image["file_name"]) for image in images]
+    headers = image_check.check_images(
+        paths, reading.scored, reading.skips_damaged, reading.raw_pixels
+    )
+    numeric = all(map(is_plain_id, by_id))
+    for number, ((key, image), header) in enumerate(zip(by_id.items(), headers, strict=True), 1):
+        _check_size(image, header, reading.ignore_exif, found)
         if type(image["id"]) is not int or not numeric:
             found.repair(f"image {image['id']!r}", "id made a whole number")
             image["source_id"], image["id"] = image["id"], key if numeric else number

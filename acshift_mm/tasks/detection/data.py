@@ -1,223 +1,181 @@
-"""Point a config's data loaders at checked COCO files, with classes matched by name."""
+"""Check a config's COCO files, and hand mmdet what training and scoring read alike."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from mmdet.datasets import CocoDataset
 from mmengine.config import Config, ConfigDict
 
 from ...backbones.family import type_name
+from ...checkpoint.read import Settings
 from ...config.job import Job
 from ...config.loading import dicts_in
+from ...config.pipelines import listed_classes, loader_in, loops_of
 from ...config.plan import Plan
-from ...data.class_names import name_key
+from ...data.class_names import union
+from ...data.image_loader import is_loading_step
 from ...errors import InputError, format_list
 from ...messages import say
-from .coco_file import CocoFile
-from .folders import find_annotations, find_images
+from .classes import check_classes, choose_classes, palette_for, size_heads
+from .coco_file import CocoFile, write_joined
+from .datasets import datasets_of, is_coco, metrics_of, paths_of, set_paths, trains_masks
+from .detection_caps import cap_warnings
 from .metric import DETECTIONS, CheckedCocoMetric
 
-_CHECKED_METRIC = CheckedCocoMetric.__name__
 
-
-def _datasets(cfg: Config, loop: str) -> list[ConfigDict]:
-    """The data sets that read a file, below any wrappers."""
-    return [node for node in dicts_in(cfg.get(f"{loop}_dataloader")) if "ann_file" in node]
-
-
-def _is_coco(datasets: list[ConfigDict]) -> bool:
-    return bool(datasets) and all(type_name(dataset) == "CocoDataset" for dataset in datasets)
-
-
-def _metrics(cfg: Config, loop: str) -> list[ConfigDict]:
-    nodes = dicts_in(cfg.get(f"{loop}_evaluator"))
-    return [node for node in nodes if type_name(node) in ("CocoMetric", _CHECKED_METRIC)]
-
-
-def trains_masks(cfg: Config) -> bool:
-    return any(node.get("with_mask") for node in dicts_in(cfg.get("train_dataloader")))
-
-
-def _scored_loop(job: Job) -> str:
-    return "val" if job.training else "test"
-
-
-def _loops(cfg: Config, job: Job) -> list[str]:
-    loops = ["train", "val"] if job.training else ["test"]
-    return [loop for loop in loops if cfg.get(f"{loop}_dataloader")]
-
-
-def point_at_data(cfg: Config, job: Job) -> None:
-    """Apply ``--data-root`` and the flags that name single files and folders."""
-    for loop in _loops(cfg, job):
-        role = "train" if loop == "train" else "val"
-        annotations, images = getattr(job, f"{role}_ann"), getattr(job, f"{role}_images")
-        if not (job.data_root or annotations or images):
-            continue
-        datasets = _datasets(cfg, loop)
-        if len(datasets) != 1 or not _is_coco(datasets):
-            raise InputError(
-                f"The data flags need one CocoDataset in {loop}_dataloader, and the config has "
-                f"{format_list(map(type_name, datasets)) or 'none'}. Set the paths in the config."
-            )
-        if job.data_root:
-            annotations, images = (
-                path if path is None or path.exists() else job.data_root / path
-                for path in (annotations, images)
-            )
-            annotations = annotations or find_annotations(job.data_root, role, job.training)
-        annotations = annotations or _paths(datasets[0])[0]
-        if not annotations.is_file():
-            raise InputError(f"There is no annotation file at {annotations}.")
-        _set_paths(datasets[0], annotations, images or find_images(annotations, job.data_root))
-        for metric in _metrics(cfg, loop):
-            metric.ann_file = datasets[0].ann_file
-
-
-def _paths(dataset: ConfigDict) -> tuple[Path, Path]:
-    root = Path(dataset.get("data_root") or "")
-    return root / dataset.ann_file, root / (dataset.get("data_prefix") or {}).get("img", "")
-
-
-def _set_paths(dataset: ConfigDict, annotations: Path, images: Path) -> None:
-    root = Path(dataset.get("data_root") or "")
-    prefixes = {k: str(root / v) for k, v in (dataset.get("data_prefix") or {}).items()}
-    prefixes["img"] = str(images.absolute())
-    dataset.data_root, dataset.data_prefix = None, prefixes
-    dataset.ann_file = str(annotations.absolute())
+def _ignore_exif(cfg: Config) -> None:
+    for step in filter(is_loading_step, dicts_in(dict(cfg.items()))):
+        if (colour := step.get("color_type", "color")) in ("color", "grayscale"):
+            step.color_type = f"{colour}_ignore_orientation"
 
 
 def _read(cfg: Config, job: Job, loop: str, dataset: ConfigDict) -> CocoFile:
-    annotations, images = _paths(dataset)
+    annotations, images = paths_of(dataset)
     if not annotations.is_file():
         raise InputError(
             f"There is no {annotations}. Put COCO 2017 (https://cocodataset.org/#download) in "
             "data/coco as annotations/, train2017/ and val2017/, or name your own data with "
             "--data-root DIR, or try --demo, which needs none."
         )
-    loaders = [
-        n for n in dicts_in(cfg[f"{loop}_dataloader"]) if type_name(n) == "LoadImageFromFile"
-    ]
-    if job.ignore_exif:
-        for loader in loaders:
-            loader.color_type = "color_ignore_orientation"
-    ignore_exif = any("ignore_orientation" in loader.get("color_type", "") for loader in loaders)
     if loop == "train":
         masks = trains_masks(cfg)
     else:
-        masks = any("segm" in metric.get("metric", ()) for metric in _metrics(cfg, loop))
+        masks = any("segm" in metric.get("metric", ()) for metric in metrics_of(cfg, loop))
         for step in dicts_in(dataset.get("pipeline")):
             if step.get("with_mask") and not masks:
                 step.with_mask = False
-    file = CocoFile(annotations, images, masks, ignore_exif)
+    loader = loader_in([dataset, cfg[f"{loop}_dataloader"]])
+    # Amodal data sets, such as CrowdHuman, mean their boxes to reach past the image.
+    settings = dicts_in([cfg.model, cfg.get("train_dataloader")])
+    amodal = any(False in (s.get("clip_object_border"), s.get("clip_border")) for s in settings)
+    file = CocoFile(
+        annotations,
+        images,
+        masks=masks,
+        ignore_exif=loader.ignores_exif,
+        crowds_as_objects=job.crowds_as_objects,
+        clips_boxes=not amodal,
+        scored=loop != "train",
+        skips_damaged=loop == "train" and loader.ignore_empty,
+        raw_pixels=loader.raw,
+    )
     for line in file.found.lines():
         say(line)
     return file
 
 
-def _configured_classes(dataset: ConfigDict) -> list[str] | None:
-    classes = (dataset.get("metainfo") or {}).get("classes")
-    return [classes] if isinstance(classes, str) else list(classes) if classes else None
+def _train_on_run_lengths(cfg: Config, files: list[CocoFile]) -> None:
+    """With ``poly2mask=False``, mmdet skips each object whose mask is no polygon."""
+    steps = dicts_in([cfg.train_dataloader, cfg.get("custom_hooks")])
+    as_polygons = [s for s in steps if s.get("with_mask") and not s.get("poly2mask", True)]
+    if as_polygons and (file := next((f for f in files if f.has_run_lengths), None)):
+        for step in as_polygons:
+            step.poly2mask = True
+        say(f"poly2mask = True, as {file.path} has run-length masks, which False would skip")
 
 
-def _lacking(names: Sequence[str], known: Sequence[str]) -> list[str]:
-    keys = set(map(name_key, known))
-    return [name for name in names if name_key(name) not in keys]
+def _check_min_size(dataset: ConfigDict, file: CocoFile) -> None:
+    least = (dataset.get("filter_cfg") or {}).get("min_size", 0)
+    images = file.content["images"]
+    small = [image["file_name"] for image in images if min(image["width"], image["height"]) < least]
+    if len(small) == len(images):
+        raise InputError(f"{file.path} has no image of {least} px. Lower filter_cfg.min_size.")
+    if small:
+        say(f"{file.path}: {format_list(small, 3)}: left out by filter_cfg.min_size={least}")
 
 
-def _check_classes(file: CocoFile, classes: list[str], chosen: bool, training_file: bool) -> None:
-    """``chosen`` says that the config lists its classes, and so may mean to leave some out."""
-    absent = _lacking(classes, file.classes)
-    if absent and training_file:
-        raise InputError(
-            f"metainfo.classes names {format_list(absent)}, which {file.path} lacks. The file has "
-            f"{format_list(file.classes, 12)}. Correct the names, or use --data-root to take the "
-            "file's."
-        )
-    unknown = _lacking(file.labelled_classes, classes)
-    if unknown and (absent or not chosen):
-        raise InputError(
-            f"{file.path} names {len(unknown)} classes that the model lacks "
-            f"({format_list(unknown)}). The model has {format_list(classes, 12)}. Correct the "
-            "names, or list the classes to use in metainfo.classes."
-        )
-    if unknown:
-        say(
-            f"{file.path}: {format_list(unknown)}: left out, as metainfo.classes does not name them"
-        )
+def _pair_metrics(cfg: Config, loop: str) -> list[tuple[ConfigDict, int]]:
+    """Each metric, with the index of the data set that it scores."""
+    evaluator, metrics = cfg.get(f"{loop}_evaluator"), metrics_of(cfg, loop)
+    if isinstance(evaluator, dict) and type_name(evaluator) == "MultiDatasetsEvaluator":
+        parts = enumerate(evaluator["metrics"])
+        return [(m, index) for index, part in parts for m in metrics if m is part]
+    return [(metric, 0) for metric in metrics]
 
 
-def size_heads(model: ConfigDict, count: int) -> None:
-    for head in dicts_in(model, skip=("backbone", "rpn_head")):
-        if "num_classes" in head:
-            head.num_classes = count
-        if "num_things_classes" in head and not head.get("num_stuff_classes"):
-            head.num_things_classes = count
-            if weights := head.get("loss_cls", {}).get("class_weight"):
-                head.loss_cls.class_weight = [weights[0]] * count + [weights[-1]]
+def _hand_over(cfg: Config, loop: str, files: list[CocoFile], metainfo: Settings) -> None:
+    classes, folder = metainfo["classes"], Path(cfg.work_dir, "annotations")
+    datasets, metrics = datasets_of(cfg, loop), _pair_metrics(cfg, loop)
+    if len(files) > 1 and metrics and not any(index for _, index in metrics):
+        # One metric reads one file, and image ids repeat between files.
+        cfg[f"{loop}_dataloader"].dataset = datasets[0]
+        datasets, paths = datasets_of(cfg, loop), [write_joined(files, classes, folder)]
+        say(f"The {len(files)} {loop} files are scored as one, {paths[0]}")
+    else:
+        paths = [file.for_model(classes, folder) for file in files]
+        for metric, index in metrics:
+            own = files[index].path
+            if metric.get("ann_file") and Path(metric.ann_file).resolve() != own.resolve():
+                say(f"Scoring on {own}, which {loop}_dataloader reads, not {metric.ann_file}")
+    for dataset, path, file in zip(datasets, paths, files, strict=False):
+        set_paths(dataset, path, file.image_dir)
+        # mmdet's ConcatDataset needs the same of each part.
+        dataset.metainfo = metainfo
+    for metric, index in metrics:
+        # A saved config may name the folder of the run that saved it.
+        saved = type_name(metric) == CheckedCocoMetric.__name__
+        if saved and Path(metric.get("outfile_prefix") or "").name == DETECTIONS:
+            del metric["outfile_prefix"]
+        metric.update(type=f"mmdet.{CheckedCocoMetric.__name__}", ann_file=datasets[index].ann_file)
 
 
-def _choose_classes(plan: Plan, first: CocoFile, configured: list[str] | None) -> list[str]:
-    """Where they are a loaded checkpoint's, they keep its heads' order."""
-    job, trained = plan.job, plan.trained_classes
-    if not job.training:
-        return trained or configured or list(CocoDataset.METAINFO["classes"])
-    from_file = job.data_root or job.train_ann or not configured
-    classes = first.classes if from_file or not configured else configured
-    if trained and not _lacking(classes, trained) and not _lacking(trained, classes):
-        return trained
-    if trained and plan.checkpoint and plan.resuming:
-        raise InputError(
-            f"{plan.checkpoint.source} was trained on {format_list(trained)}, and this data has "
-            f"{format_list(classes)}. Resume with the same data, or start anew in another "
-            "--work-dir."
-        )
-    return classes
+def _metainfo(dataset: ConfigDict, classes: list[str]) -> Settings:
+    metainfo = {**(dataset.get("metainfo") or {}), "classes": tuple(classes)}
+    palette = palette_for(classes, metainfo.pop("palette", None), listed_classes(dataset))
+    return metainfo | (dict(palette=palette) if palette else {})
 
 
-def check_data(plan: Plan) -> tuple[list[str], dict[str, Any]]:
-    """Check the files, settle the classes and size the heads. Returns classes and data facts."""
+def _facts(cfg: Config, loop: str, files: list[CocoFile]) -> Settings:
+    for file in files:
+        images, objects = (len(file.content[part]) for part in ("images", "annotations"))
+        say(f"{loop}: {images} images, {objects} objects ({file.path})")
+    size = sum(len(file.content["images"]) for file in files)
+    facts: Settings = dict(
+        annotations=str(files[0].path), images=str(files[0].image_dir), size=size
+    )
+    if len(files) > 1:
+        facts["parts"] = [str(file.path) for file in files]
+    if warnings := cap_warnings(cfg, loop, files):
+        facts["warnings"] = warnings
+        say("\n".join(warnings))
+    return facts
+
+
+def check_data(plan: Plan) -> tuple[list[str], Settings, bool]:
+    """Check the files, settle the classes and size the heads.
+
+    Returns the classes, the data's facts, and whether it is data that can be checked.
+    """
     cfg, job, trained = plan.cfg, plan.job, plan.trained_classes
-    pairs = [(loop, dataset) for loop in _loops(cfg, job) for dataset in _datasets(cfg, loop)]
-    scored = _scored_loop(job)
-    metrics = _metrics(cfg, scored)
-    if (
-        not _is_coco([dataset for _, dataset in pairs])
-        or len(_datasets(cfg, scored)) > 1
-        or any(metric.get("format_only") for metric in metrics)
-    ):
-        say("The data is not checked: that needs CocoDataset, and one labelled file to score on.")
-        return trained or [], {loop: dict(annotations=str(_paths(d)[0])) for loop, d in pairs}
+    datasets = {loop: datasets_of(cfg, loop) for loop in loops_of(cfg, job)}
+    if job.ignore_exif:
+        _ignore_exif(cfg)
+    only_dumps = any(m.get("format_only") for loop in datasets for m in metrics_of(cfg, loop))
+    if only_dumps or not all(map(is_coco, datasets.values())):
+        if job.crowds_as_objects:
+            raise InputError("--crowds-as-objects needs labelled data in a CocoDataset.")
+        say("The annotations are not checked: that needs CocoDataset, with labels to score on.")
+        named = {loop: paths_of(parts[-1])[0] for loop, parts in datasets.items() if parts}
+        return trained or [], {k: dict(annotations=str(v)) for k, v in named.items()}, False
 
-    for metric in metrics:
-        images_from = _paths(_datasets(cfg, scored)[0])[0]
-        if metric.get("ann_file") and Path(metric.ann_file).resolve() != images_from.resolve():
-            say(f"Scoring on {images_from}, which {scored}_dataloader reads, not {metric.ann_file}")
-    files = [_read(cfg, job, loop, dataset) for loop, dataset in pairs]
-    configured = _configured_classes(pairs[0][1])
-    classes = _choose_classes(plan, files[0], configured)
-    chosen = bool(configured) and not _lacking(classes, configured or [])
+    files = {loop: [_read(cfg, job, loop, d) for d in parts] for loop, parts in datasets.items()}
+    first = next(iter(datasets.values()))
+    configured = union(listed_classes(dataset) or () for dataset in first)
+    if configured and not all(map(listed_classes, first)) and job.training:
+        pairs = zip(first, files["train"], strict=True)
+        configured = union(listed_classes(dataset) or file.classes for dataset, file in pairs)
+    classes = choose_classes(plan, files.get("train", []), configured)
+    if job.training:
+        _train_on_run_lengths(cfg, files["train"])
+        for dataset, file in zip(first, files["train"], strict=True):
+            _check_min_size(dataset, file)
     facts = {}
-    for (loop, dataset), file in zip(pairs, files, strict=True):
-        _check_classes(file, classes, chosen, loop == "train")
-        path = file.for_model(classes, Path(cfg.work_dir, "annotations"), loop == "train")
-        _set_paths(dataset, path, file.image_dir)
-        dataset.metainfo = {**(dataset.get("metainfo") or {}), "classes": tuple(classes)}
-        if len(dataset.metainfo.get("palette") or classes) < len(classes):
-            del dataset.metainfo["palette"]
-        count = len(file.content["images"])
-        facts[loop] = dict(annotations=str(file.path), images=str(file.image_dir), size=count)
-        say(f"{loop}: {count} images, {len(file.content['annotations'])} objects ({file.path})")
-        for metric in _metrics(cfg, loop):
-            # A saved config may name the folder of the run that saved it.
-            saved = type_name(metric) == _CHECKED_METRIC
-            if saved and Path(metric.get("outfile_prefix") or "").name == DETECTIONS:
-                del metric["outfile_prefix"]
-            metric.update(type=f"mmdet.{_CHECKED_METRIC}", ann_file=dataset.ann_file)
-    if len(files) > 1 and (shared := files[0].image_paths() & files[-1].image_paths()):
+    for loop, parts in files.items():
+        check_classes(parts, classes, configured)
+        _hand_over(cfg, loop, parts, _metainfo(datasets[loop][0], classes))
+        facts[loop] = _facts(cfg, loop, parts)
+    used = [set().union(*(file.image_paths() for file in parts)) for parts in files.values()]
+    if len(used) > 1 and (shared := used[0] & used[1]):
         say(f"Warning: {len(shared)} images are both trained and scored on, so AP will flatter.")
     if job.training or trained:
         size_heads(cfg.model, len(classes))
     say(f"Classes ({len(classes)}): {format_list(classes, 12)}")
-    return classes, facts
+    return classes, facts, True

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 from ...backbones.family import type_name
 from ...config.loading import dicts_in
 from ...files import atomic, write_json
-from .data import trains_masks
+from .datasets import trains_masks
 
 SIZE = 128
 COUNTS = {"train": 240, "val": 24}

@@ -1,10 +1,34 @@
-"""What a check of an annotation file has to tell."""
+"""How a run reads an annotation file, and what a check of that file has to tell."""
 
 import math
+import re
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from ...checkpoint.read import Settings
 from ...errors import InputError, format_list
+
+# An image, an annotation or a category, with whatever values the user's file holds.
+Entry = Settings
+Id = int | str
+# pycocotools puts ids into arrays of floats.
+MAX_ID = 2**53
+_WHOLE_NUMBER = re.compile(r"\s*(-?\d{1,99})(\.0*)?\s*")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the config and the flags say about a file."""
+
+    masks: bool
+    ignore_exif: bool = False
+    crowds_as_objects: bool = False
+    # Whether training cuts boxes off at the image's edge.
+    clips_boxes: bool = True
+    # Whether every image is decoded, and not only its header read.
+    scored: bool = True
+    skips_damaged: bool = False
+    raw_pixels: bool = False
 
 
 class Findings:
@@ -14,22 +38,22 @@ class Findings:
         self.path = path
         self.entries: dict[str, list[str]] = {}
         self.changed = False
-        self.dropped = False
+        self.changed_for_scoring = False
 
-    def error(self, entry: str, cause: str) -> InputError:
-        return InputError(f"{self.path}: {entry} {cause}")
+    def error(self, entry: str | Entry, cause: str) -> InputError:
+        return InputError(f"{self.path}: {_name(entry)} {cause}")
 
-    def note(self, entry: str, cause: str) -> None:
-        self.entries.setdefault(cause, []).append(entry)
+    def note(self, entry: str | Entry, cause: str) -> None:
+        self.entries.setdefault(cause, []).append(_name(entry))
 
-    def repair(self, entry: str, cause: str) -> None:
+    def repair(self, entry: str | Entry, cause: str) -> None:
         self.note(entry, cause)
         self.changed = True
 
-    def drop(self, entry: str, cause: str) -> None:
-        """For what mmdet leaves out of training by itself, though not out of scoring."""
+    def repair_for_scoring(self, entry: str | Entry, cause: str) -> None:
+        """For what mmdet does by itself in training, so that no copy is needed there."""
         self.note(entry, cause)
-        self.dropped = True
+        self.changed_for_scoring = True
 
     def lines(self) -> list[str]:
         return [
@@ -38,20 +62,33 @@ class Findings:
         ]
 
 
-def as_id(value: Any) -> Any:
+def _name(entry: str | Entry) -> str:
+    if isinstance(entry, str):
+        return entry
+    return f"annotation {entry.get('id')!r:.40} of image {entry.get('image_id')!r:.80}"
+
+
+def as_id(value: object) -> Id | None:
     """``1``, ``1.0`` and ``"1"`` are one id. Anything but a number or a string is none."""
     if type(value) is int:
         return value
     if isinstance(value, float) and value.is_integer():
         return int(value)
     if isinstance(value, str):
-        return int(value) if value.strip().isdecimal() else value
+        return int(match[1]) if (match := _WHOLE_NUMBER.fullmatch(value)) else value
     return None
 
 
-def as_number(value: Any) -> float | None:
+def is_plain_id(value: object) -> bool:
+    return type(value) is int and abs(value) < MAX_ID
+
+
+def as_number(value: object) -> float | None:
+    """A finite number, which may be written as text."""
+    if isinstance(value, bool) or not isinstance(value, int | float | str):
+        return None
     try:
         number = float(value)
-    except (TypeError, ValueError):
+    except (ValueError, OverflowError):
         return None
     return number if math.isfinite(number) else None

@@ -3,7 +3,8 @@
 import re
 from pathlib import Path
 
-from ...data.images import IMAGE_SUFFIXES, visible_children
+from ...data.image_files import files_in, visible_children
+from ...data.image_formats import is_image, needs_plugin
 from ...errors import InputError, format_list
 
 _SPLITS = {
@@ -83,6 +84,6 @@ def find_images(annotations: Path, root: Path | None) -> Path:
     routes = [(split, "images"), (split,), ("images", split), ("images",), ("JPEGImages",), ()]
     for base in filter(None, (home, root)):
         for folder in filter(None, (_descend(base, *route) for route in routes)):
-            if any(path.suffix.lower() in IMAGE_SUFFIXES for path in folder.rglob("*")):
+            if any(is_image(path) or needs_plugin(path) for path in files_in(folder)):
                 return folder
     return home

@@ -2,38 +2,70 @@
 
 import json
 import math
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from mmdet.evaluation import CocoMetric
 from mmdet.registry import METRICS
 from mmengine.evaluator import Evaluator
 
+from ...checkpoint.read import Settings
+from ...compat.coco_summary import ap_at
+from ...errors import InputError
 from ...files import write_json
 from ...messages import table
+from .coco_file import is_repaired_copy
 
 DETECTIONS = "detections"
 _COLUMNS = {"": "AP", "_50": "AP50", "_75": "AP75", "_s": "small", "_m": "medium", "_l": "large"}
 _KINDS = {"bbox": "box", "segm": "mask"}
+_COCO_LIMITS = (1, 10, 100)
+
+
+def detection_cap(proposal_nums: Sequence[int] | int | None) -> int:
+    """How many detections of one class in one image count for AP."""
+    limits = [proposal_nums] if isinstance(proposal_nums, int) else proposal_nums or _COCO_LIMITS
+    if not all(type(limit) is int and limit > 0 for limit in limits):
+        raise InputError(f"proposal_nums={proposal_nums!r} must be whole numbers of 1 or more.")
+    return max(limits)
 
 
 @METRICS.register_module()
 class CheckedCocoMetric(CocoMetric):
-    """Scores the images that were run, gives 0 for no detections, and omits undefined figures."""
+    """Scores the images that were run, gives 0 for no detections, and omits undefined figures.
 
-    def compute_metrics(self, results: list[Any]) -> dict[str, float]:
+    AP counts as many detections as the largest of ``proposal_nums``, or COCO's 100 without them.
+    """
+
+    def __init__(
+        self,
+        ann_file: str | None = None,
+        proposal_nums: Sequence[int] | int | None = None,
+        **arguments: object,
+    ) -> None:
+        super().__init__(ann_file, **arguments)
+        self.cap = detection_cap(proposal_nums)
+        self.use_mp_eval = bool(arguments.get("use_mp_eval")) and self.cap == _COCO_LIMITS[-1]
+        self._has_source_ids = bool(ann_file and is_repaired_copy(Path(ann_file)))
+        self._kinds = [kind for kind in self.metrics if kind in _KINDS]
+        recalls = self._kinds != self.metrics or "AR" in str(self.metric_items)
+        given = [proposal_nums] if isinstance(proposal_nums, int) else list(proposal_nums or ())
+        if not recalls:
+            self.proposal_nums = [min(limit, self.cap) for limit in _COCO_LIMITS[:2]] + [self.cap]
+        elif given:  # Otherwise mmdet's own, after which it names its recalls.
+            self.proposal_nums = given
+
+    def compute_metrics(self, results: list[tuple[Settings, Settings]]) -> dict[str, float]:
         self.img_ids = [prediction["img_id"] for _, prediction in results]
         self._coco_api.dataset.setdefault("info", {})  # Some pycocotools releases require it.
-        kinds = [kind for kind in self.metrics if kind in _KINDS]
-        if kinds == self.metrics:
-            self.proposal_nums = [1, 10, 100]  # COCO's own limits. mmdet's go up to 1,000.
-        dumped = kinds if self.outfile_prefix else []
+        dumped = self._kinds if self.outfile_prefix else []
         if any(len(prediction["scores"]) for _, prediction in results):
-            scores = super().compute_metrics(results)
+            with ap_at(self.cap):
+                scores = super().compute_metrics(results)
             for kind in dumped:
                 self._restore_ids(kind)
         else:
-            scores = {f"{kind}_mAP{column}": 0.0 for kind in kinds for column in ("", "_50", "_75")}
+            scores = {f"{k}_mAP{column}": 0.0 for k in self._kinds for column in ("", "_50", "_75")}
             for kind in dumped:
                 write_json(Path(f"{self.outfile_prefix}.{kind}.json"), [])
         # pycocotools gives -1, and mmdet NaN, where there is no object to find.
@@ -46,8 +78,9 @@ class CheckedCocoMetric(CocoMetric):
         for detection in detections:
             image = self._coco_api.imgs[detection["image_id"]]
             category = self._coco_api.cats[detection["category_id"]]
-            detection["image_id"] = image.get("source_id", image["id"])
-            detection["category_id"] = category.get("source_id", category["id"])
+            if self._has_source_ids:
+                detection["image_id"] = image.get("source_id", image["id"])
+                detection["category_id"] = category.get("source_id", category["id"])
             if kind == "segm":
                 del detection["bbox"]  # With it, pycocotools would size a mask by its box.
         write_json(path, [d for d in detections if d["category_id"] is not None], indent=None)
@@ -55,9 +88,10 @@ class CheckedCocoMetric(CocoMetric):
 
 def save_detections_in(folder: Path, evaluator: Evaluator) -> None:
     """Not through the config, or its saved copy would make other runs write here too."""
-    for metric in evaluator.metrics:
-        if isinstance(metric, CheckedCocoMetric):
-            metric.outfile_prefix = metric.outfile_prefix or str(folder / DETECTIONS)
+    metrics = [metric for metric in evaluator.metrics if isinstance(metric, CheckedCocoMetric)]
+    for number, metric in enumerate(metrics, 1):
+        name = f"{DETECTIONS}.{number}" if hasattr(evaluator, "dataset_prefixes") else DETECTIONS
+        metric.outfile_prefix = metric.outfile_prefix or str(folder / name)
 
 
 def summarize(metrics: dict[str, float]) -> str:

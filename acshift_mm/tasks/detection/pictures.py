@@ -3,48 +3,78 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import mmcv
+import cv2
+import numpy as np
+import torch
+from matplotlib import rc_context
 from mmdet.structures import DetDataSample
+from mmdet.structures.mask import mask2bbox
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from mmengine.visualization import Visualizer
+from PIL import Image
+from torch import Tensor
 
-from ...config.loading import dicts_in
+from ...data.images import read_image
+from ...files import atomic
 
 SCORE_THRESHOLD = 0.3
 # Labels are drawn at a fixed size, and would cover a smaller picture.
 _MIN_SIDE = 400
+# Drawing takes about 100 bytes a pixel, and more for each mask. Full HD is kept whole.
+MAX_PICTURE_PIXELS = 1920 * 1080
+_DRAWN_AT_ONCE = 10
 
 
-def color_type_of(pipeline: object) -> str:
-    return next(
-        (step["color_type"] for step in dicts_in(pipeline) if "color_type" in step), "color"
-    )
+def reduced_shape(shape: Sequence[int], pixels: float) -> tuple[int, int]:
+    """The height and width, shrunk alike to at most this many pixels."""
+    factor = min((pixels / (shape[0] * shape[1])) ** 0.5, 1)
+    return max(int(shape[0] * factor), 1), max(int(shape[1] * factor), 1)
+
+
+def resize_mask(mask: Tensor, shape: Sequence[int]) -> np.ndarray:
+    """As 0 and 1, in the column order that pycocotools encodes."""
+    columns: np.ndarray = np.ascontiguousarray(mask.numpy().T > 0).view(np.uint8)
+    if tuple(mask.shape) != tuple(shape):
+        columns = cv2.resize(columns * np.uint8(255), (shape[0], shape[1]))
+        columns >>= 7
+    return columns.T
 
 
 def draw(
-    visualizer: Visualizer, sample: DetDataSample, path: Path, threshold: float, color_type: str
+    visualizer: Visualizer, sample: DetDataSample, path: Path, threshold: float, ignore_exif: bool
 ) -> None:
-    image = mmcv.imread(sample.img_path, flag=color_type, channel_order="rgb")
+    """The predictions are in the pixels of ``sample.ori_shape``."""
+    height, width = reduced_shape(sample.ori_shape, MAX_PICTURE_PIXELS)
+    zoom = max(_MIN_SIDE // max(height, width), 1)
+    height, width = height * zoom, width * zoom
+    smoothing = Image.Resampling.NEAREST if zoom > 1 else Image.Resampling.BILINEAR
+    image = np.asarray(read_image(sample.img_path, ignore_exif).resize((width, height), smoothing))
     instances = sample.pred_instances.cpu()
-    instances = instances[instances.scores > threshold]
-    if (zoom := _MIN_SIDE // max(image.shape[:2])) > 1:
-        image = image.repeat(zoom, 0).repeat(zoom, 1)
-        if "bboxes" in instances:
-            instances.bboxes = instances.bboxes * zoom
-        if "masks" in instances:
-            instances.masks = instances.masks.repeat_interleave(zoom, 1).repeat_interleave(zoom, 2)
-    shown = type(sample)(pred_instances=instances)
-    visualizer.add_datasample(
-        path.name, image, shown, draw_gt=False, pred_score_thr=threshold, out_file=str(path)
-    )
+    scale = torch.tensor([width / sample.ori_shape[1], height / sample.ori_shape[0]] * 2)
+    kept = (instances.scores > threshold).nonzero()[:, 0]
+    for group in kept.split(_DRAWN_AT_ONCE) if len(kept) else ():
+        part = instances[group]
+        if "bboxes" in part:
+            part.bboxes = part.bboxes * scale
+        if "masks" in part:
+            masks = np.stack([resize_mask(mask, (height, width)) for mask in part.masks])
+            part.masks = torch.from_numpy(np.ascontiguousarray(masks)).bool()
+            if "bboxes" not in part or not part.bboxes.any():  # SOLO predicts no boxes.
+                part.bboxes = mask2bbox(part.masks)
+        with rc_context({"text.parse_math": False}):  # A class name may hold dollar signs.
+            image = visualizer._draw_instances(
+                image, part, *map(visualizer.dataset_meta.get, ("classes", "palette"))
+            )
+    with atomic(path) as partial:
+        Image.fromarray(np.ascontiguousarray(image)).save(partial, format="jpeg", quality=95)
 
 
 class PictureHook(Hook):
     """Draws the predictions of a test, or of the evaluation that ends a training run."""
 
-    def __init__(self, folder: Path, color_type: str) -> None:
-        self.folder, self.color_type = folder.absolute(), color_type
+    def __init__(self, folder: Path, ignore_exif: bool) -> None:
+        self.folder, self.ignore_exif = folder.absolute(), ignore_exif
         self.drawn = False
 
     def after_train(self, runner: Runner) -> None:
@@ -73,4 +103,4 @@ class PictureHook(Hook):
         for sample in outputs:
             # The id keeps equal names from two folders apart.
             path = self.folder / f"{sample.img_id}_{Path(sample.img_path).stem}.jpg"
-            draw(runner.visualizer, sample, path, SCORE_THRESHOLD, self.color_type)
+            draw(runner.visualizer, sample, path, SCORE_THRESHOLD, self.ignore_exif)

@@ -9,18 +9,21 @@ from ...checkpoint.read import Checkpoint
 from ...compat import mmcv_ops
 from ...config.job import TASK_FLAGS, Job
 from ...config.loading import dicts_in
+from ...config.pipelines import loader_in
 from ...config.plan import Plan
+from ...engine.dataset_images import check_dataset_images
 from ...engine.metrics import Outcome
 from ...engine.mmengine_run import runner_for, train_or_test
 from ...engine.work_dir import WorkDir
 from ...errors import InputError
 from ...messages import say
 from .channels_last import use_channels_last
-from .data import check_data, point_at_data
+from .data import check_data
+from .datasets import point_at_data
 from .demo import draw_dataset, use_demo_recipe
 from .infer import infer as infer
 from .metric import save_detections_in, summarize
-from .pictures import PictureHook, color_type_of
+from .pictures import PictureHook
 
 HEADLINE = {"coco/bbox_mAP": "box AP", "coco/segm_mAP": "mask AP"}
 FLAGS = (*TASK_FLAGS, "score_thr")
@@ -54,13 +57,15 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
     cfg, job = plan.cfg, plan.job
     if job.amp and job.training and get_device() == "cpu" and not mmcv_ops.in_use():
         raise InputError("On a CPU, --amp is bfloat16, which compiled mmcv lacks. Leave it out.")
-    classes, data = check_data(plan)
+    classes, data, checked = check_data(plan)
     runner, loop = runner_for(plan, work_dir), "val" if job.training else "test"
     if get_device() == "cpu" and not runner.distributed:  # DDP has already laid out its buckets.
         use_channels_last(runner.model)
     if job.show_dir:
-        color_type = color_type_of(cfg[f"{loop}_dataloader"])
-        runner.register_hook(PictureHook(job.show_dir, color_type))
+        ignore_exif = loader_in(cfg[f"{loop}_dataloader"]).ignores_exif
+        runner.register_hook(PictureHook(job.show_dir, ignore_exif))
+    if not checked:
+        check_dataset_images(runner, plan)
     if job.training:
         _warn_of_long_warm_up(cfg, runner.max_iters)
     if cfg.get(f"{loop}_evaluator"):
@@ -70,6 +75,7 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
         scored = data[loop]["scored"] = len(getattr(runner, f"{loop}_dataloader").dataset)
         if scored != data[loop].get("size", scored):
             outcome.summary += f"\nScored on a subset: {scored} of {data[loop]['size']} images."
+        outcome.summary = "\n".join([outcome.summary, *data[loop].get("warnings", ())])
     if job.show_dir:
         outcome.summary += f"\nPictures: {job.show_dir}"
     outcome.facts.update(data=data, ops="bridge" if mmcv_ops.in_use() else "compiled")

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
+from ...data.image_check import check_images
 from ...data.images import read_image
 from ...errors import InputError, format_list
-from ...messages import table
+from ...messages import progress, table
 
 # Train, query and gallery images of the public protocols.
 PROTOCOLS = {
@@ -50,8 +51,12 @@ class Splits:
                 f"No query in {self.source} has a match from another camera in the gallery, so "
                 "there is nothing to score."
             )
-        for crop in (self.train if training else []) + self.query + self.gallery:
-            self.read(crop.name)
+        names = [c.name for c in (self.train if training else []) + self.query + self.gallery]
+        if self.read is read_image:
+            check_images(names, decode=True)
+            return
+        for name in progress(names, "Checking images", len(names)):
+            self.read(name)
 
     def unmatched(self) -> int:
         cameras: dict[int, set[int]] = {}

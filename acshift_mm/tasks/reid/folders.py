@@ -3,14 +3,14 @@
 import re
 from pathlib import Path
 
-from ...data.images import images_in, visible_children
+from ...data.image_files import images_in, visible_children
 from ...errors import InputError, format_list
 from ...messages import say
 from .crops import Crop, Splits
 from .cuhk03 import MAT_NAME, read_mat
 
 _FOLDERS = (("bounding_box_train", "train"), ("query",), ("bounding_box_test", "gallery"))
-_NAME = re.compile(r"(-1|\d+)_c(\d+)", re.IGNORECASE)
+_NAME = re.compile(r"(-1|\d{1,18})_c(\d{1,18})(?!\d)", re.IGNORECASE)
 _VARIANTS = ("detected", "labeled")
 _JUNK = -1
 

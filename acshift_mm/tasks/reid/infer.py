@@ -8,7 +8,9 @@ from mmengine.device import get_device
 
 from ...checkpoint.read import Checkpoint
 from ...config.loading import section
-from ...data.images import list_images, read_image
+from ...data.image_check import check_images
+from ...data.image_files import list_images
+from ...data.images import read_image
 from ...engine.inference import Inference
 from ...files import atomic, write_json
 from ...messages import say
@@ -27,8 +29,7 @@ def infer(cfg: Config, checkpoint: Checkpoint, request: Inference) -> None:
     model = load(cfg.model, checkpoint).to(get_device())
     groups = (request.images, list_images(request.gallery))
     query, gallery = ([Crop(str(path), 0, 0) for path in paths] for paths in groups)
-    for crop in query + gallery:
-        read_image(crop.name)
+    check_images([crop.name for crop in query + gallery], decode=True)
     queries = embed(model, query, read_image, data, amp=False)
     with atomic(folder / "embeddings.npz") as partial, partial.open("wb") as file:
         np.savez(file, images=[crop.name for crop in query], embeddings=queries.numpy())

@@ -60,7 +60,7 @@ def test_lists_and_archives_equal_folders(root, patterns, pipeline):
 
 
 @pytest.mark.parametrize(
-    "text, message", [("rings/000.png one", "line 1"), ("rings/9.png 1", "lacks: rings/9.png")]
+    "text, message", [("rings/000.png 1.5", "line 1"), ("rings/9.png 1", "lacks: rings/9.png")]
 )
 def test_faults_in_a_list(root, text, message):
     (root / "val.txt").write_text(text)

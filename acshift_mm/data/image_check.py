@@ -1,0 +1,64 @@
+"""Look at a run's images before it starts, and say what is unusual about them."""
+
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from ..errors import ImageError, format_list
+from ..messages import progress, say
+from .images import Header, read_header
+
+# Opening every header of a larger training set would take minutes, so a sample stands for it.
+_ALL_UP_TO, _SAMPLE = 200_000, 2_000
+_CHUNK = 64
+_NOTES = {
+    "deep": "16-bit or float, so each is stretched to 8 bits from its darkest to its brightest",
+    "has_frames": "several frames or pages, of which the first is read",
+    "has_alpha": "the alpha channel is ignored",
+}
+
+
+def sample_of(count: int) -> range:
+    """Which of so many training images to look at."""
+    return range(0, count, 1 if count <= _ALL_UP_TO else count // _SAMPLE)
+
+
+def _inspect(paths: Sequence[str | Path], decode: bool) -> Iterator[Header | ImageError]:
+    def inspect_chunk(start: int) -> list[Header | ImageError]:
+        found: list[Header | ImageError] = []
+        for path in paths[start : start + _CHUNK]:
+            try:
+                found.append(read_header(path, decode))
+            except ImageError as error:
+                found.append(ImageError(str(error)))  # Its traceback would hold the pixels.
+        return found
+
+    # Decoders release the GIL. Reading a header does not.
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8) if decode else 1)
+    try:
+        for chunk in pool.map(inspect_chunk, range(0, len(paths), _CHUNK)):
+            yield from chunk
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def check_images(
+    paths: Sequence[str | Path], decode: bool, skip_damaged: bool = False, raw: bool = False
+) -> list[Header | None]:
+    """The headers. Damaged images are an error, or with ``skip_damaged`` a note and None.
+
+    ``decode`` proves every pixel. ``raw`` says that the run takes the values as they are stored.
+    """
+    found = list(progress(_inspect(paths, decode), "Checking images", len(paths)))
+    pairs = list(zip(paths, found, strict=True))
+    if damaged := [(path, each) for path, each in pairs if isinstance(each, ImageError)]:
+        first, others = damaged[0][1], [path for path, _ in damaged[1:]]
+        message = f"{first}" + (f" Neither can {format_list(others, 10)}." if others else "")
+        if not skip_damaged:
+            raise ImageError(message)
+        say(f"Skipped {len(damaged)} of {len(paths)} images: {message}")
+    for trait, note in () if raw else _NOTES.items():
+        if named := [path for path, each in pairs if getattr(each, trait, False)]:
+            say(f"Note: {len(named)} of {len(paths)} images ({format_list(named, 2)}): {note}.")
+    return [each if isinstance(each, Header) else None for each in found]

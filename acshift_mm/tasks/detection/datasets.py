@@ -1,0 +1,72 @@
+"""The data sets and metrics in an mmdet config, and the flags that point them at other files."""
+
+from pathlib import Path
+
+from mmengine.config import Config, ConfigDict
+
+from ...backbones.family import type_name
+from ...config.job import Job
+from ...config.loading import dicts_in
+from ...config.pipelines import loops_of
+from ...errors import InputError, format_list
+from .folders import find_annotations, find_images
+from .metric import CheckedCocoMetric
+
+
+def datasets_of(cfg: Config, loop: str) -> list[ConfigDict]:
+    """The data sets that read a file, below any wrappers."""
+    return [node for node in dicts_in(cfg.get(f"{loop}_dataloader")) if "ann_file" in node]
+
+
+def is_coco(datasets: list[ConfigDict]) -> bool:
+    return bool(datasets) and all(type_name(dataset) == "CocoDataset" for dataset in datasets)
+
+
+def metrics_of(cfg: Config, loop: str) -> list[ConfigDict]:
+    nodes = dicts_in(cfg.get(f"{loop}_evaluator"))
+    return [n for n in nodes if type_name(n) in ("CocoMetric", CheckedCocoMetric.__name__)]
+
+
+def trains_masks(cfg: Config) -> bool:
+    return any(node.get("with_mask") for node in dicts_in(cfg.get("train_dataloader")))
+
+
+def paths_of(dataset: ConfigDict) -> tuple[Path, Path]:
+    """Its annotation file and its image folder."""
+    root = Path(dataset.get("data_root") or "")
+    return root / dataset.ann_file, root / (dataset.get("data_prefix") or {}).get("img", "")
+
+
+def set_paths(dataset: ConfigDict, annotations: Path, images: Path) -> None:
+    root = Path(dataset.get("data_root") or "")
+    prefixes = {k: str(root / v) for k, v in (dataset.get("data_prefix") or {}).items()}
+    prefixes["img"] = str(images.absolute())
+    dataset.data_root, dataset.data_prefix = None, prefixes
+    dataset.ann_file = str(annotations.absolute())
+
+
+def point_at_data(cfg: Config, job: Job) -> None:
+    """Apply ``--data-root`` and the flags that name single files and folders."""
+    for loop in loops_of(cfg, job):
+        role = "train" if loop == "train" else "val"
+        annotations, images = getattr(job, f"{role}_ann"), getattr(job, f"{role}_images")
+        if not (job.data_root or annotations or images):
+            continue
+        datasets = datasets_of(cfg, loop)
+        if len(datasets) != 1 or not is_coco(datasets):
+            raise InputError(
+                f"The data flags need one CocoDataset in {loop}_dataloader, and the config has "
+                f"{format_list(map(type_name, datasets)) or 'none'}. Set the paths in the config."
+            )
+        if job.data_root:
+            annotations, images = (
+                path if path is None or path.exists() else job.data_root / path
+                for path in (annotations, images)
+            )
+            annotations = annotations or find_annotations(job.data_root, role, job.training)
+        annotations = annotations or paths_of(datasets[0])[0]
+        if not annotations.is_file():
+            raise InputError(f"There is no annotation file at {annotations}.")
+        set_paths(datasets[0], annotations, images or find_images(annotations, job.data_root))
+        for metric in metrics_of(cfg, loop):
+            metric.ann_file = datasets[0].ann_file
