@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import io
 import logging
 import sys
 import threading
@@ -54,6 +55,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         subparser.set_defaults(command=command.run)
     warnings.filterwarnings("ignore", "pkg_resources is deprecated|Cython evaluation|Image size")
     _hide_failed_logs()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name need not be valid text.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with explained_imports():
             arguments = parser.parse_args(argv)

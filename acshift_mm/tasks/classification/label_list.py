@@ -2,6 +2,8 @@
 
 import os
 import re
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from .labelled import Labelled, check_index
 # A spreadsheet may add decimals. Three of them may as well be thousands.
 _INDEX = re.compile(r"\+?(\d{1,99})([.,](0{1,2}|0{4,}))?|(\d(\.\d+)?e\+?\d\d?)")
 _NUMBER = re.compile(r"[-+−(]?[\d.,' ]*\d\)?-?")
-_NO_LABEL = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null"}
+_NO_LABEL = re.compile(r"[-?]?|#?n/a|nan?|null|#[\w/]+[!?]")
 
 
 def _folders(path: Path) -> list[Path]:
@@ -55,7 +57,11 @@ def _index(path: Path, row: Listed, count: int) -> int | None:
         check_index(index := float(match[1] or match[4]), count, place)
         if index.is_integer():
             return int(index)
-    if label in _NO_LABEL:
+    if "\n" in label:
+        raise InputError(f"{place}: a quote above is left open.")
+    if re.search(r"[\0-\x08\x0e-\x1f]", label):
+        raise InputError(f"{place}: {row.label[:40]!r} holds a control character. Remove it.")
+    if _NO_LABEL.fullmatch(label):
         raise InputError(f"{place}: {row.image} has no label. Give it one, or remove the line.")
     if match or _NUMBER.fullmatch(label):
         raise InputError(f"{place}: {row.label[:40]!r} is no class index: 0, 1, 2 and so on.")
@@ -79,6 +85,14 @@ def _labels(path: Path, rows: list[Listed]) -> tuple[list[int], list[str] | None
     return [numbers[row.label] for row in rows], classes
 
 
+def _look_alikes(classes: list[str]) -> list[str]:
+    """Names that differ in punctuation or in their letters' width only."""
+    groups = defaultdict(list)
+    for name in classes:
+        groups[re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())].append(name)
+    return [" and ".join(map(repr, names)) for names in groups.values() if len(names) > 1]
+
+
 def read_list(path: Path, image_dir: str | None = None) -> Labelled:
     """Without ``image_dir``, the paths start at the folder nearby that has most of them."""
     folders = [Path(image_dir)] if image_dir else _folders(path)
@@ -96,6 +110,8 @@ def read_list(path: Path, image_dir: str | None = None) -> Labelled:
         i for i, label in zip(images, labels, strict=True) if first.setdefault(i, label) != label
     ]
     notes = [f"Warning: {path} gives several labels to {format_list(torn, 2)}."] if torn else []
+    if alike := _look_alikes(classes or []):
+        notes.append(f"Warning: {path} has {format_list(alike)} as separate classes.")
     if repeats := len(images) - len(first):
         notes.append(f"{path} repeats {repeats} images, and each line counts.")
     return Labelled(images, labels, classes, notes)

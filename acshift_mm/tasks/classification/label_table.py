@@ -19,6 +19,7 @@ _SEARCHED_ROWS = 100
 _PATH_NAMES = {"id", "image", "imageid", "imagename", "img", "file", "filename", "path"}
 _LABEL_NAME = re.compile(r"(gt)?(label|class|category|target)s?(id|idx|index|name)?|y")
 _SPLIT_NAMES = {"split", "set", "subset"}
+_COMMENT = re.compile(r"^(# |```).*", re.MULTILINE)
 _PLAIN_LINE = re.compile(r"(.+?)[\s,;]+(\d+)[\s,;]*")
 
 
@@ -56,7 +57,7 @@ def _rows(text: str, separator: str, is_image: Callable[[str], bool]) -> Iterato
     lines = io.StringIO(text, newline="")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator in ",;|")
     for cells in reader:
-        if "".join(cells).strip(" \t,;") and not cells[0].startswith("# "):
+        if "".join(cells).strip(" \t,;"):
             cells = _join_words(cells, is_image) if by_spaces else cells
             yield _Row(reader.line_num, [cell.strip() for cell in cells])
 
@@ -117,27 +118,33 @@ def _table(path: Path, text: str, is_image: Callable[[str], bool]) -> list[Liste
     if not (layout := _layout(text, is_image)):
         raise InputError(f"{path} has no line with an image and its label, such as: cat/1.jpg,0")
     separator, start, images = layout
-    rows = list(_rows(text, separator, is_image))
+    rows, lines = list(_rows(text, separator, is_image)), text.split("\n")
+    for number, row in enumerate(rows):
+        if number >= start and is_image(row.cell(images)):
+            continue
+        plain = _PLAIN_LINE.fullmatch(line := lines[row.line - 1].strip())
+        if images == 0 and plain and is_image(plain[1].strip('"')):  # With another separator.
+            row.cells[:], start = (plain[1].strip('"'), plain[2]), min(start, number)
+        elif number < start and any(map(is_image, re.split(f'[{_SEPARATORS}"]', line))):
+            raise InputError(f"{path}, line {row.line}: an image, but not in the table's columns.")
     above, rows = rows[:start], rows[start:]
     header = next(filter(_is_header, reversed(above)), None)
     repeated = [row.cells for row in above]
     rows = [row for row in rows if row.cells not in repeated]
     for row in rows:
-        if len(row.cells) == 1 and images == 0 and (plain := _PLAIN_LINE.fullmatch(row.cells[0])):
-            row.cells[:] = plain.groups()  # A line with another separator.
-        elif separator == " " and header and len(header.cells) > 2:
+        if separator == " " and header and len(header.cells) > 2:
             row.cells[1:] = row.cell(1).split()
         elif separator == " " and re.match(r"[\d.]+\s", row.cell(1 - min(images, 1))):
             raise InputError(f"{path}, line {row.line}: {row.cell(1)[:60]!r} is not one label.")
     if not rows:
         raise InputError(f"{path} lists no images.")
     labels = _label_column(path, header, rows, images)
-    return [Listed(row.line, row.cell(images), row.cell(labels)) for row in rows]
+    return [Listed(row.line, row.cell(images), row.cell(labels).rstrip(" ,;")) for row in rows]
 
 
 def read_table(path: Path, is_image: Callable[[str], bool]) -> list[Listed]:
     try:
-        return _table(path, path.read_text(encoding="utf-8-sig"), is_image)
+        return _table(path, _COMMENT.sub("", path.read_text(encoding="utf-8-sig")), is_image)
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as that.") from error
     except csv.Error as error:

@@ -5,9 +5,11 @@ from collections.abc import Container
 from ...messages import progress
 from .coco_shapes import MISMATCH, check_shape, fit_to_image
 from .findings import MAX_ID, Entry, Findings, Id, Reading, as_id
+from .run_lengths import measure_ahead
 
 _FLAGS = {"0": 0, "false": 0, "none": 0, "": 0, "0.0": 0, "1": 1, "true": 1, "1.0": 1}
 _AS_OBJECTS = "--crowds-as-objects"
+_BATCH = 128
 
 
 def _flag(annotation: Entry, field: str, found: Findings) -> int:
@@ -86,7 +88,9 @@ def check_annotations(
 ) -> list[Entry]:
     """The annotations to keep."""
     shapes, ids, renumber = [], set(), False
-    for annotation in progress(annotations, "Checking annotations", len(annotations)):
+    for index, annotation in enumerate(progress(annotations, "Checking objects", len(annotations))):
+        if index % _BATCH == 0:
+            measure_ahead(annotations[index : index + _BATCH], found)
         image_id, category_id = annotation.get("image_id"), annotation.get("category_id")
         key, category = as_id(image_id), as_id(category_id)
         if key is None or (image := images.get(key)) is None:

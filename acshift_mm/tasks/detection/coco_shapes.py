@@ -70,7 +70,7 @@ def _apply_angle(
 
 
 def _match_mask(annotation: Entry, image: Entry, box: Box, bounds: Box, found: Findings) -> None:
-    if _overlap(box, bounds) >= 0.5 and (bounds[2] > 1 or bounds[3] > 1):
+    if _overlap(box, bounds) >= 0.9 and (bounds[2] > 1 or bounds[3] > 1):
         return
     for whole, unit in ((1, "fractions"), (100, "per cent")):
         width, height = image["width"] / whole, image["height"] / whole

@@ -39,6 +39,8 @@ class Findings:
         self.entries: dict[str, list[str]] = {}
         self.changed = False
         self.changed_for_scoring = False
+        # The shortest run and the sum of the compressed masks that are about to be checked.
+        self.measured: dict[str, tuple[int, int]] = {}
 
     def error(self, entry: str | Entry, cause: str) -> InputError:
         return InputError(f"{self.path}: {_name(entry)} {cause}")

@@ -1,6 +1,8 @@
 """Run-length masks. pycocotools trusts them, and hangs on one that does not fill its image."""
 
 import ast
+import re
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -9,38 +11,50 @@ from .findings import Entry, Findings, as_id
 
 # COCO's text has five bits a character, from "0" on, and a sixth that says that more follow.
 _MORE, _SIGN, _LONGEST = 0x20, 0x10, 6
+_TEXT = re.compile("[0-o]*[0-O]")
+# A mask's shortest run, and the sum of its runs.
+Measure = tuple[int, int]
 
 
-def decode_counts(text: str) -> np.ndarray | None:
-    """The lengths that COCO's compressed text stands for. None where it is not such text."""
-    codes = np.frombuffer(text.encode(errors="replace"), np.uint8) - np.uint8(ord("0"))
-    if not text.isascii() or not len(codes) or codes.max() >= 2 * _MORE or codes[-1] & _MORE:
-        return None
+def measure_texts(texts: Sequence[str]) -> dict[str, Measure]:
+    """For those that are COCO's compressed counts. NumPy pays only for many at once."""
+    if not (texts := list(filter(_TEXT.fullmatch, texts))):
+        return {}
+    codes = np.frombuffer("".join(texts).encode(), np.uint8) - np.uint8(ord("0"))
     ends = (codes < _MORE).nonzero()[0]
     # A number's last character holds its sign and its highest bits.
     counts = (codes[ends] ^ _SIGN).astype(np.int64) - _SIGN
-    longer = np.arange(len(ends))
-    for back in range(1, _LONGEST + 1):
-        earlier = codes[ends[longer] - back]
-        continued = earlier >= _MORE
-        if not len(longer := longer[continued]):
-            # From the fourth on, each is the difference from the one two places before.
-            counts[1::2], counts[2::2] = counts[1::2].cumsum(), counts[2::2].cumsum()
-            return counts
-        counts[longer] = counts[longer] * _MORE + (earlier[continued] - _MORE)
-    return None
+    longer = (codes[ends - 1] >= _MORE).nonzero()[0]
+    for back in range(1, _LONGEST):
+        counts[longer] = counts[longer] * _MORE + (codes[ends[longer] - back] - _MORE)
+        longer = longer[codes[ends[longer] - back - 1] >= _MORE]
+    counts[longer] = -(2**40)  # Longer than any image needs.
+    firsts = ends.searchsorted(np.cumsum([0, *map(len, texts[:-1])]))
+    # From a text's fourth number on, each is the difference from the one two places before.
+    is_whole = np.zeros(len(counts) + 2, bool)
+    is_whole[firsts] = is_whole[firsts + 1] = is_whole[firsts + 2] = True
+    for chain, whole in ((counts[n::2], is_whole[:-2][n::2].nonzero()[0]) for n in (0, 1)):
+        if len(chain):
+            chain[whole[1:]] -= np.add.reduceat(chain, whole)[:-1]
+            chain[:] = chain.cumsum()
+    shortest, sums = np.minimum.reduceat(counts, firsts), np.add.reduceat(counts, firsts)
+    return dict(zip(texts, zip(shortest.tolist(), sums.tolist(), strict=True), strict=True))
 
 
-def _lengths(mask: Entry, annotation: Entry, found: Findings) -> tuple[int, int] | None:
-    """Their smallest and their sum."""
+def measure_ahead(annotations: list[Entry], found: Findings) -> None:
+    masks = (annotation.get("segmentation") for annotation in annotations)
+    counts = (mask.get("counts") for mask in masks if type(mask) is dict)
+    found.measured = measure_texts([text for text in counts if type(text) is str])
+
+
+def _lengths(mask: Entry, annotation: Entry, found: Findings) -> Measure | None:
     counts = mask.get("counts")
     if isinstance(counts, str) and counts.startswith(("b'", 'b"')):
         with suppress(ValueError, SyntaxError, AttributeError):
             mask["counts"] = counts = ast.literal_eval(counts).decode("ascii")
             found.repair(annotation, "run-length counts taken out of Python's b'…'")
     if isinstance(counts, str):
-        lengths = decode_counts(counts)
-        return None if lengths is None else (int(lengths.min()), int(lengths.sum()))
+        return found.measured.get(counts) or measure_texts([counts]).get(counts)
     if not isinstance(counts, list) or not counts:
         return None
     if set(map(type, counts)) != {int}:

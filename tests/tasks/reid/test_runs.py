@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from acshift_mm.config.loading import load_config, section
 from acshift_mm.tasks.reid import settings
@@ -171,3 +172,15 @@ def test_a_full_disk_gives_a_short_error_and_keeps_the_checkpoint(
     assert done.returncode == 1 and "Traceback" not in done.stderr
     assert "iter_7.pth could not be written" in done.stderr and "iter_6.pth" in done.stderr
     assert [path.name for path in tmp_path.glob("*.pth*")] == ["iter_6.pth"]
+
+
+def test_16_bit_queries_embed_as_their_8_bit_twins(trinet, people, tmp_path):
+    for number, path in enumerate(sorted(people.glob("query/*"))[:3]):
+        grey = np.array(Image.open(path).convert("L"))
+        grey[0, :2] = 0, 255
+        Image.fromarray(grey).save(tmp_path / f"{number}_a.png")
+        Image.fromarray(grey.astype(np.uint16) * 16).save(tmp_path / f"{number}_b.png")
+    assert cli("infer", trinet / "iter_6.pth", tmp_path, "--out-dir", tmp_path / "out") == 0
+    embeddings = np.load(tmp_path / "out/embeddings.npz")["embeddings"]
+    np.testing.assert_allclose(embeddings[::2], embeddings[1::2], atol=1e-5)
+    assert abs(embeddings[0] - embeddings[2]).max() > 1e-3
