@@ -4,6 +4,7 @@ python benchmarks/coco_check.py
 """
 
 import json
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -11,8 +12,6 @@ from pathlib import Path
 import numpy as np
 import pycocotools.mask as rle
 from PIL import Image
-
-from acshift_mm.tasks.detection.coco_file import CocoFile
 
 IMAGES, OBJECTS = 118_000, 860_000
 
@@ -43,10 +42,14 @@ def write_annotations(path: Path, run_lengths: bool) -> None:
 
 
 def main() -> None:
+    # Here, as the processes that read the headers import this file.
+    from acshift_mm.tasks.detection.coco_file import CocoFile
+
     with tempfile.TemporaryDirectory() as name:
         write_images(folder := Path(name))
         for masks in ("polygons", "run lengths"):
             write_annotations(path := folder / "instances.json", masks == "run lengths")
+            os.sync()  # Or writing these files would be timed too.
             start = time.perf_counter()
             file = CocoFile(path, folder, masks=True, scored=False)
             file.for_model(file.classes, folder)

@@ -14,11 +14,11 @@ from ..config.editor import ConfigEditor
 from ..config.job import Job
 from ..config.loading import load_config
 from ..config.swap import swap
-from ..engine.parent import exit_with_parent
 from ..engine.work_dir import WorkDir
 from ..errors import InputError, format_list
 from ..files import write_json
 from ..messages import say
+from ..parent import exit_with_parent
 from ..tasks import get_task, task_name
 from .comparison import Comparison
 from .run import run

@@ -12,6 +12,7 @@ from ..tasks import get_task, refuse_flags, task_name
 def infer(request: Inference) -> None:
     request = replace(request, images=list_images(request.images))
     checkpoint = read_checkpoint(request.checkpoint)
+    checkpoint.extras = {}  # The optimiser's state is twice the size of the model.
     cfg = config_of(checkpoint, request.config)
     refuse_flags(task_name(cfg), request, ("score_thr", "gallery", "top_k"))
     get_task(task_name(cfg)).infer(cfg, checkpoint, request)

@@ -123,7 +123,8 @@ def load_file(path: Path) -> object:
         stand_ins = dict.fromkeys(_MMENGINE_BOOKKEEPING, Inert) | _stand_ins()
         allowed: list = [(stand_in, name) for name, stand_in in stand_ins.items()]
         placeholders = torch.serialization.safe_globals(allowed)
-        with placeholders, suppress(pickle.UnpicklingError), warnings.catch_warnings():
+        # Python 2's bytes give a ValueError, as this reader takes them for UTF-8.
+        with placeholders, suppress(pickle.UnpicklingError, ValueError), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Detected pickle protocol")
-            return torch.load(path, "cpu", weights_only=True, encoding=_ENCODING)
+            return torch.load(path, "cpu", weights_only=True)
     return torch.load(path, "cpu", sys.modules[__name__], weights_only=False, encoding=_ENCODING)

@@ -1,1 +1,1 @@
-"""Reading images, finding them in folders, and matching class names."""
+"""Reading, finding and checking images, matching class names, and the limits on input."""

@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
 from ..errors import ImageError, format_list
 from ..messages import progress, say
+from ..parent import exit_with_parent
 from .images import Header, read_header
 
 # Opening every header of a larger training set would take minutes, so a sample stands for it.
 _ALL_UP_TO, _SAMPLE = 200_000, 2_000
-_CHUNK = 64
+_IN_PROCESSES_FROM = 20_000
 _NOTES = {
     "deep": "16-bit or float, so each is stretched to 8 bits from its darkest to its brightest",
     "has_frames": "several frames or pages, of which the first is read",
@@ -24,21 +27,22 @@ def sample_of(count: int) -> range:
     return range(0, count, 1 if count <= _ALL_UP_TO else count // _SAMPLE)
 
 
-def _inspect(paths: Sequence[str | Path], decode: bool) -> Iterator[Header | ImageError]:
-    def inspect_chunk(start: int) -> list[Header | ImageError]:
-        found: list[Header | ImageError] = []
-        for path in paths[start : start + _CHUNK]:
-            try:
-                found.append(read_header(path, decode))
-            except ImageError as error:
-                found.append(ImageError(str(error)))  # Its traceback would hold the pixels.
-        return found
-
-    # Decoders release the GIL. Reading a header does not.
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8) if decode else 1)
+def _header_or_error(path: str | Path, decode: bool) -> Header | ImageError:
     try:
-        for chunk in pool.map(inspect_chunk, range(0, len(paths), _CHUNK)):
-            yield from chunk
+        return read_header(path, decode)
+    except ImageError as error:
+        return ImageError(str(error))  # Its traceback would hold the pixels.
+
+
+def _inspect(paths: Sequence[str | Path], decode: bool) -> Iterator[Header | ImageError]:
+    inspect, workers = partial(_header_or_error, decode=decode), min(os.cpu_count() or 1, 8)
+    pool: Executor
+    if len(paths) > _IN_PROCESSES_FROM:
+        pool = ProcessPoolExecutor(workers, get_context("spawn"), exit_with_parent)
+    else:  # Decoders release the GIL. Reading a header does not.
+        pool = ThreadPoolExecutor(workers if decode else 1)
+    try:
+        yield from pool.map(inspect, paths, chunksize=256)
     finally:
         pool.shutdown(cancel_futures=True)
 

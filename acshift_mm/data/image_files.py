@@ -14,7 +14,7 @@ from ..messages import say
 from .image_formats import is_image, needs_plugin
 
 # What archives, file managers and network drives add.
-_HIDDEN = (".", "__MACOSX", "@eaDir")
+_HIDDEN = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 _Parts = tuple[str, ...]
 
 

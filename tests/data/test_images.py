@@ -11,11 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
+from acshift_mm.data import image_check
 from acshift_mm.data.image_check import check_images
 from acshift_mm.data.image_files import images_in, list_images
 from acshift_mm.data.image_formats import pillow_formats
 from acshift_mm.data.image_loader import LoadImageFromFile
-from acshift_mm.data.images import read_header, read_image, to_8_bits
+from acshift_mm.data.images import Header, read_header, read_image, to_8_bits
 from acshift_mm.errors import ImageError, InputError
 
 RGB = np.random.default_rng(0).integers(0, 256, (40, 64, 3), np.uint8)
@@ -150,6 +151,15 @@ def test_heic_names_its_plugin(tmp_path, capsys):
     assert "a.heic): HEIC needs a plugin" in capsys.readouterr().out
     with pytest.raises(ImageError, match="b.jpg.*pip install pillow-heif"):
         read_image(tmp_path / "b.jpg")
+
+
+def test_many_images_are_checked_in_processes(tmp_path, monkeypatch):
+    monkeypatch.setattr(image_check, "_IN_PROCESSES_FROM", 1)
+    Image.fromarray(RGB).save(tmp_path / "a.png")
+    (tmp_path / "b.png").touch()
+    assert check_images(images_in(tmp_path), True, skip_damaged=True) == [Header((64, 40)), None]
+    with pytest.raises(ImageError, match="b.png cannot be read as an image: it is empty"):
+        check_images(images_in(tmp_path), True)
 
 
 def test_further_pages_and_alpha_get_a_note(tmp_path, capsys):

@@ -11,9 +11,10 @@ from ...config.loading import dicts_in
 from ...config.pipelines import listed_classes, loader_in, loops_of
 from ...data.class_names import lacking, name_key
 from ...data.image_files import visible_children
+from ...data.image_loader import is_loading_step
 from ...errors import InputError
 from ...messages import say
-from .dataset import LabelledImages
+from .dataset import LabelledImages, has_loading
 from .sources import find_source
 
 OURS = LabelledImages.__name__
@@ -54,6 +55,11 @@ def _files_of(dataset: Settings) -> tuple[Path | None, Path] | None:
     split, prefix = dataset.get("split") or "", dataset.get("data_prefix")
     unlabelled = split == "test" or not dataset.get("with_label", True)
     if type_name(dataset) not in ("CustomDataset", "ImageNet") or unlabelled:
+        return None
+    steps = dataset.get("pipeline") or []
+    described = dataset.get("ann_file") or dataset.get("extensions") or listed_classes(dataset)
+    # The pipeline may have a reader of its own, for files that are no images.
+    if not any(map(is_loading_step, steps)) and (described or has_loading(steps)):
         return None
     root, folder = dataset.get("data_root") or "", prefix or split
     folder = folder.get("img_path") or "" if isinstance(folder, dict) else folder

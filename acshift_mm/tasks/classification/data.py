@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from mmengine.config import Config, ConfigDict
 from mmpretrain.registry import DATASETS
 
-from ...backbones.family import type_name
 from ...checkpoint.read import Settings
 from ...config.loading import dicts_in
 from ...config.pipelines import listed_classes, loader_in, loops_of, metainfo_of
@@ -17,7 +16,7 @@ from ...data.image_loader import is_loading_step
 from ...errors import InputError, format_list
 from ...messages import say
 from .configured import datasets_of, take_over, trained_classes
-from .dataset import class_numbers, read_dataset
+from .dataset import class_numbers, has_loading, read_dataset
 from .labelled import Labelled
 from .sources import read_source
 
@@ -145,7 +144,7 @@ def _check_labels(part: _Part, classes: list[str]) -> set[int]:
 def _check_images(part: _Part, training: bool) -> None:
     if isinstance(paths := part.found.images, list):
         steps = part.dataset.pipeline
-        loader, ours = loader_in(steps), not any(type_name(s).startswith("Load") for s in steps)
+        loader, ours = loader_in(steps), not has_loading(steps)
         if ours or (any(map(is_loading_step, steps)) and loader.imdecode_backend != "tifffile"):
             paths = [paths[index] for index in sample_of(len(paths))] if training else paths
             check_images(paths, not training, training and loader.ignore_empty, loader.raw)

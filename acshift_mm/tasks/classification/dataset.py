@@ -32,9 +32,13 @@ class _LoadAsCifar:
         return item | dict(img=pixels, img_shape=_CIFAR_SIZE, ori_shape=_CIFAR_SIZE)
 
 
+def has_loading(pipeline: Sequence[Settings]) -> bool:
+    return any(type_name(step).startswith("Load") for step in pipeline)
+
+
 def with_loading(pipeline: Sequence[Settings], arrays: bool = False) -> list[Settings | Callable]:
     """The steps for an item that has ``img_path``, or with ``arrays`` an ``img`` in BGR."""
-    if not any(type_name(step).startswith("Load") for step in pipeline):
+    if not has_loading(pipeline):
         return [_LoadAsCifar(), *pipeline]
     if arrays:
         others = (step for step in pipeline if not is_loading_step(step))

@@ -3,6 +3,7 @@
 import gc
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -123,9 +124,9 @@ class CocoFile:
         objects = (a for a in self.content["annotations"] if not a["iscrowd"])
         return any(isinstance(annotation.get("segmentation"), dict) for annotation in objects)
 
-    def image_paths(self) -> set[Path]:
+    def image_paths(self) -> set[str]:
         folder = self.image_dir.resolve()
-        return {folder / image["file_name"] for image in self.content["images"]}
+        return {os.path.join(folder, image["file_name"]) for image in self.content["images"]}
 
     def for_model(self, classes: Sequence[str], folder: Path) -> Path:
         """The file itself where mmdet reads it rightly, or else a repaired copy in ``folder``."""

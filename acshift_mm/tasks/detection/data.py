@@ -15,7 +15,7 @@ from ...data.image_loader import is_loading_step
 from ...errors import InputError, format_list
 from ...messages import say
 from .classes import check_classes, choose_classes, palette_for, size_heads
-from .coco_file import CocoFile, write_joined
+from .coco_file import CocoFile, collector_paused, write_joined
 from .datasets import datasets_of, is_coco, metrics_of, paths_of, set_paths, trains_masks
 from .detection_caps import cap_warnings
 from .metric import DETECTIONS, CheckedCocoMetric
@@ -139,6 +139,7 @@ def _facts(cfg: Config, loop: str, files: list[CocoFile]) -> Settings:
     return facts
 
 
+@collector_paused()
 def check_data(plan: Plan) -> tuple[list[str], Settings, bool]:
     """Check the files, settle the classes and size the heads.
 

@@ -22,7 +22,7 @@ from ...engine.inference import Inference, load_for_inference
 from ...files import write_json
 from ...messages import say
 from .classes import head_size, palette_for, size_heads
-from .pictures import MAX_PICTURE_PIXELS, draw, reduced_shape, resize_mask
+from .pictures import draw, reduced_shape, resize_mask
 
 
 def _detect(
@@ -36,7 +36,7 @@ def _detect(
     item = pipeline(dict(img_path=str(path), img_id=number))
     sample = item["data_samples"]
     height, width = shape = sample.ori_shape[:2]
-    told = reduced_shape(shape, max(item["inputs"][0].numel(), MAX_PICTURE_PIXELS))
+    told = reduced_shape(shape, least_pixels=item["inputs"][0].numel())
     if told != (height, width) and "scale_factor" in sample:
         across, down = sample.scale_factor[:2]
         factors = (across * width / told[1], down * height / told[0])

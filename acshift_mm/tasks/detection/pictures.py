@@ -21,15 +21,17 @@ from ...files import atomic
 SCORE_THRESHOLD = 0.3
 # Labels are drawn at a fixed size, and would cover a smaller picture.
 _MIN_SIDE = 400
-# Drawing takes about 100 bytes a pixel, and more for each mask. Full HD is kept whole.
-MAX_PICTURE_PIXELS = 1920 * 1080
-_DRAWN_AT_ONCE = 10
+# Drawing takes about 100 bytes a pixel, and each mask one more. Full HD is kept whole.
+_KEPT_PIXELS, _REDUCED_PIXELS = 1920 * 1080, 1280 * 960
+_DRAWN_AT_ONCE = 8
 
 
-def reduced_shape(shape: Sequence[int], pixels: float) -> tuple[int, int]:
-    """The height and width, shrunk alike to at most this many pixels."""
-    factor = min((pixels / (shape[0] * shape[1])) ** 0.5, 1)
-    return max(int(shape[0] * factor), 1), max(int(shape[1] * factor), 1)
+def reduced_shape(shape: Sequence[int], least_pixels: int = 0) -> tuple[int, int]:
+    """The height and width at which a photo's masks are made and drawn."""
+    if (pixels := shape[0] * shape[1]) <= max(_KEPT_PIXELS, least_pixels):
+        return shape[0], shape[1]
+    factor = (max(_REDUCED_PIXELS, least_pixels) / pixels) ** 0.5
+    return max(round(shape[0] * factor), 1), max(round(shape[1] * factor), 1)
 
 
 def resize_mask(mask: Tensor, shape: Sequence[int]) -> np.ndarray:
@@ -45,7 +47,7 @@ def draw(
     visualizer: Visualizer, sample: DetDataSample, path: Path, threshold: float, ignore_exif: bool
 ) -> None:
     """The predictions are in the pixels of ``sample.ori_shape``."""
-    height, width = reduced_shape(sample.ori_shape, MAX_PICTURE_PIXELS)
+    height, width = reduced_shape(sample.ori_shape)
     zoom = max(_MIN_SIDE // max(height, width), 1)
     height, width = height * zoom, width * zoom
     smoothing = Image.Resampling.NEAREST if zoom > 1 else Image.Resampling.BILINEAR

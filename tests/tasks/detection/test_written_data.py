@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from acshift_mm.data import image_loader
-from acshift_mm.tasks.detection import infer, pictures
+from acshift_mm.tasks.detection import pictures
 from tests.helpers import assert_same_weights, cli, opened, read_json, scores
 
 VAL = "annotations/instances_val.json"
@@ -204,8 +204,8 @@ def test_a_large_photo_gives_mmdets_own_objects(trained, shapes, tmp_path, monke
     Image.open(shapes / "val/val_001.png").resize((1000, 700)).save(photo := tmp_path / "a.png")
     found = []
     for pixels in (1000 * 700, 400 * 280):
-        for module in (infer, pictures):
-            monkeypatch.setattr(module, "MAX_PICTURE_PIXELS", pixels)
+        for limit in ("_KEPT_PIXELS", "_REDUCED_PIXELS"):
+            monkeypatch.setattr(pictures, limit, pixels)
         flags = ["--score-thr", 0, "--out-dir", tmp_path / "out"]
         assert cli("infer", trained / "epoch_12.pth", photo, *flags) == 0
         found.append(read_json(tmp_path / "out/predictions.json")[0]["objects"])
