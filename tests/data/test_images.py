@@ -43,7 +43,11 @@ def load(path, **options):
 )
 def test_deep_images_keep_their_contrast(tmp_path, suffix, dtype, gain, offset, channels, capsys):
     stored = RGB[..., {1: [0], 3: [2, 1, 0], 4: [2, 1, 0, 0]}[channels]].astype(float)
-    cv2.imwrite(str(path := tmp_path / f"a.{suffix}"), (stored * gain + offset).astype(dtype))
+    # Some releases of OpenCV write float colour lossily by default.
+    exact = [cv2.IMWRITE_TIFF_COMPRESSION, 1] if suffix == "tif" else []
+    cv2.imwrite(
+        str(path := tmp_path / f"a.{suffix}"), (stored * gain + offset).astype(dtype), exact
+    )
     expected = RGB if channels > 1 else RGB[..., [0, 0, 0]]
     np.testing.assert_array_equal(read_image(path), expected)
     np.testing.assert_array_equal(load(path), expected[..., ::-1])
