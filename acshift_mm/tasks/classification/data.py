@@ -123,9 +123,13 @@ def _choose_classes(plan: Plan, parts: list[_Part], built_in: list[str] | None) 
     return trained or _numbers(count)
 
 
-def _check_labels(part: _Part, classes: list[str]) -> set[int]:
+def _check_labels(part: _Part, first: _Part, classes: list[str]) -> set[int]:
     """Returns the model's classes that it has images of."""
     dataset, found, listed = part.dataset, part.found, part.listed
+    if found.classes and not lacking(found.classes, classes):
+        dataset.pop("aliases", None)
+    elif found.classes and not listed and first.dataset.get("aliases"):
+        dataset.aliases = first.dataset.aliases  # The config names them for training only.
     indexes_listed = listed and not (found.classes or lacking(listed, classes))
     numerals = (
         not part.saved and any(map(str.isdecimal, listed)) and listed != _numbers(len(listed))
@@ -135,9 +139,7 @@ def _check_labels(part: _Part, classes: list[str]) -> set[int]:
     dataset.classes = classes
     numbers = class_numbers(found, classes, dataset.get("aliases", ()), dataset.source)
     if not (found.classes or dataset.get("aliases")) and list(numbers) != list(numbers.values()):
-        say(
-            f"Note: the numbers in {dataset.source} are read as the classes' names, not as indices."
-        )
+        say(f"Note: the numbers in {dataset.source} are read as class names, not as indices.")
     return set(numbers.values())
 
 
@@ -172,9 +174,10 @@ def check_data(plan: Plan) -> tuple[list[str], Settings]:
         for loop, each in datasets.items()
     }
     classes, facts = _choose_classes(plan, parts[loops[0]], built_in), {}
+    first = parts[loops[0]][0]
     for loop, each in parts.items():
         sources = " and ".join(part.dataset.source for part in each)
-        used = set().union(*(_check_labels(part, classes) for part in each))
+        used = set().union(*(_check_labels(part, first, classes) for part in each))
         if absent := len(classes) - len(used):
             say(f"{sources} has no images of {absent} of the {len(classes)} classes.")
         for part in each:

@@ -102,11 +102,13 @@ def _label_column(path: Path, header: _Row | None, rows: list[_Row], images: int
         counting = ([str(n + start) for n in range(len(rows))] for start in (0, 1))
         if column == 0 and len(columns) > 1 and not header and values in counting:
             del columns[column]
-    fitting = [c for c in columns if _LABEL_NAME.fullmatch(names.get(c, ""))] or list(columns)
+    fitting = [c for c in columns if not header or _LABEL_NAME.fullmatch(names[c])]
+    if not fitting:
+        raise InputError(f"{path}, line {rows[0].line}: {rows[0].cell(images)} has no label.")
     pairs = set(zip(*(columns[column] for column in fitting), strict=True))
     # A column of names and one of their indices say the same.
     if len(fitting) == 1 or (header and all(len(set(columns[c])) == len(pairs) for c in fitting)):
-        return min(fitting, key=lambda column: columns[column][0].isdecimal(), default=images + 1)
+        return min(fitting, key=lambda column: columns[column][0].isdecimal())
     raise InputError(
         f"{path} has {len(fitting)} columns that could hold the label, as in line {rows[0].line}: "
         f"{format_list(rows[0].cell(column) for column in fitting)}. An image has one class: keep "

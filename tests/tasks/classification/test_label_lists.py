@@ -83,6 +83,7 @@ def test_likely_slips_get_a_warning(root):
         ("a.jpg,\nc.jfif,1", "line 1: a.jpg has no label"),
         ("a.jpg,1\nc.jfif,N/A", "line 2: c.jfif has no label"),
         ("a.jpg,cat\nc.jfif,#REF!", "line 2: c.jfif has no label"),
+        ("file,label,width\na.jpg,,640", "line 2: a.jpg has no label"),
         ("a.jpg,-1", "'-1' is no class index"),
         ("a.jpg;1.000", "'1.000' is no class index"),
         ("a.jpg 1000000000", "line 1 has the class index 1000000000, and the limit is 99,999"),

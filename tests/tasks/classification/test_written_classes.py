@@ -60,7 +60,7 @@ def test_classes_in_another_order_than_the_folders(root, train):
 
 
 def test_other_names_than_the_folders_go_by_order(root, train, write, capsys):
-    sets = (custom(root / split, metainfo=dict(classes=list("zyx"))) for split in ("train", "val"))
+    sets = custom(root / "train", metainfo=dict(classes=list("zyx"))), custom(root / "val")
     assert train(*sets)[1] == set(zip(CLASSES, "zyx", strict=True))
     assert "checks is z" in capsys.readouterr().out
     unclear = custom(root / "train", classes=["rings", "check", "stripes"])
