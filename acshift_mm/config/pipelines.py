@@ -33,14 +33,19 @@ def loader_in(node: object) -> LoadImageFromFile:
     return loader_for(next(filter(is_loading_step, dicts_in(node)), {}))
 
 
-def listed_classes(dataset: Settings) -> list[str] | None:
-    """What the config lists for a data set, itself or in a text file."""
+def listed_classes(dataset: Settings, required: bool = True) -> list[str] | None:
+    """What the config lists for a data set, itself or in a text file.
+
+    A checkpoint's config may name a file on another machine, which is then not ``required``.
+    """
     classes = (dataset.get("metainfo") or {}).get("classes") or dataset.get("classes")
     if isinstance(classes, str):
         if not (path := Path(classes).expanduser()).is_file():
-            if path.suffix.lower() == ".txt":
+            if path.suffix.lower() != ".txt":
+                return [classes]  # ("cat") without its comma.
+            if required:
                 raise InputError(f"The config takes its classes from {path}, which is missing.")
-            return [classes]  # ("cat") without its comma.
+            return None
         try:
             lines = path.read_text(encoding="utf-8-sig").splitlines()
         except UnicodeDecodeError as error:
@@ -55,7 +60,9 @@ def metainfo_of(cfg: Config, count: int, datasets: Registry) -> Settings:
     """
     loaders = [cfg.get(f"{loop}_dataloader") for loop in ("test", "val", "train")]
     nodes = [node for node in dicts_in(loaders) if "pipeline" in node and "type" in node]
-    listed = [{**(n.get("metainfo") or {}), "classes": listed_classes(n)} for n in nodes]
+    listed = [
+        {**(n.get("metainfo") or {}), "classes": listed_classes(n, required=False)} for n in nodes
+    ]
     known = [datasets.get(type_name(node)) for node in nodes]
     built_in = [getattr(kind, "METAINFO", None) or {} for kind in known]
     sized = (meta for meta in listed + built_in if len(meta.get("classes") or ()) == count)

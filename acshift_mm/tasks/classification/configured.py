@@ -57,7 +57,8 @@ def _files_of(dataset: Settings) -> tuple[Path | None, Path] | None:
     if type_name(dataset) not in ("CustomDataset", "ImageNet") or unlabelled:
         return None
     steps = dataset.get("pipeline") or []
-    described = dataset.get("ann_file") or dataset.get("extensions") or listed_classes(dataset)
+    described = dataset.get("ann_file") or dataset.get("extensions")
+    described = described or listed_classes(dataset, required=False)
     # The pipeline may have a reader of its own, for files that are no images.
     if not any(map(is_loading_step, steps)) and (described or has_loading(steps)):
         return None

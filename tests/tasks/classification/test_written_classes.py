@@ -113,6 +113,15 @@ def test_infer_takes_names_from_the_config(classifier, patterns, write, tmp_path
     assert names_by_label(classifier, *arguments) == CLASSES
 
 
+def test_a_stored_config_may_name_a_class_file_that_is_gone(classifier, patterns, tmp_path):
+    content = opened(classifier)
+    for loop in ("train", "val", "test"):
+        loader = content["meta"]["acshift_mm"]["config"][f"{loop}_dataloader"]
+        loader["dataset"] = custom("elsewhere", classes="elsewhere/classes.txt")
+    torch.save(content, path := tmp_path / "stored.pth")
+    assert names_by_label(path, patterns / "val/rings/000.png", tmp_path) == CLASSES
+
+
 def test_a_checkpoint_that_recorded_the_configs_order(classifier, patterns, tmp_path):
     content = opened(classifier)
     record = content["meta"]["acshift_mm"]
