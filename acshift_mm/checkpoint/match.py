@@ -3,7 +3,7 @@
 import re
 
 from ..errors import InputError, format_list
-from .networks import tensors_in
+from .networks import WRAPPERS, tensors_in
 from .read import Checkpoint, State
 
 _FIRST_BLOCK = re.compile(r"(.*)layer1\.0\.conv1\.\w+")
@@ -28,14 +28,13 @@ def other_backbones(checkpoint: Checkpoint) -> list[str]:
 
 
 def _words(prefix: str) -> list[str]:
-    return [word for word in prefix.split(".") if word not in ("", "module", "_orig_mod")]
+    return [word for word in prefix.split(".") if word and word not in WRAPPERS]
 
 
-def _named_by(prefix: str, checkpoint: Checkpoint) -> list[str]:
+def _named_by(prefix: str, main: list[str], others: list[str], key: str | None) -> list[str]:
     """Those with this very prefix, or else those that it begins. The main key may be left out."""
-    main = backbone_prefixes(checkpoint.state_dict)
-    names = [(_words(each), each) for each in main + other_backbones(checkpoint)]
-    names += [(_words(f"{checkpoint.key}.{each}"), each) for each in main if checkpoint.key]
+    names = [(_words(each), each) for each in main + others]
+    names += [(_words(f"{key}.{each}"), each) for each in main if key]
     wanted = _words(prefix)
     exact = [each for words, each in names if words == wanted]
     begun = [each for words, each in names if words[: len(wanted)] == wanted]
@@ -51,7 +50,7 @@ def backbone_state(checkpoint: Checkpoint, prefix: str | None = None) -> State:
             f"{source} holds no ResNet: no key has layer1.0.conv1. Its keys are "
             f"{format_list(checkpoint.state_dict)}."
         )
-    found = _named_by(prefix, checkpoint) if prefix else main or others
+    found = _named_by(prefix, main, others, checkpoint.key) if prefix else main or others
     names = [each.rstrip(".") or checkpoint.key or "module" for each in main + others]
     listed = format_list(map(repr, names), 12)
     if prefix and not found:

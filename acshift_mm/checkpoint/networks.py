@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from torch import Tensor
 
 # What DataParallel and torch.compile put into a network's keys.
-_WRAPPERS = ("module", "_orig_mod")
+WRAPPERS = ("module", "_orig_mod")
 _USUAL_KEYS = ("state_dict", "model", "model_state_dict")
 # A pickled dict can hold itself.
 _DEPTH = 4
@@ -14,7 +14,7 @@ _DEPTH = 4
 def without_wrappers(key: object) -> str:
     """Further into a key, ``module`` is a name like any other."""
     parts = str(key).split(".")
-    while parts and parts[0] in _WRAPPERS:
+    while parts and parts[0] in WRAPPERS:
         del parts[0]
     return ".".join(parts)
 

@@ -8,9 +8,10 @@ from mmengine.registry import Registry
 from ..backbones.family import type_name
 from ..checkpoint.read import Settings
 from ..data import image_loader
-from ..data.class_names import name_key
+from ..data.class_names import name_key, numbered
 from ..data.image_loader import LoadImageFromFile, is_loading_step, loader_for
 from ..errors import InputError, format_list
+from ..files import read_text
 from ..messages import say
 from .job import Job
 from .loading import dicts_in
@@ -21,16 +22,22 @@ def loops_of(cfg: Config, job: Job) -> list[str]:
     return [loop for loop in loops if cfg.get(f"{loop}_dataloader")]
 
 
+def loading_steps(node: object) -> list[Settings]:
+    """In a whole config, or at or below any part of one."""
+    nodes = dicts_in(dict(node.items()) if isinstance(node, Config) else node)
+    return list(filter(is_loading_step, nodes))
+
+
 def read_with_our_loader(cfg: Config) -> None:
     image_loader.install()
-    for step in filter(is_loading_step, dicts_in(dict(cfg.items()))):
-        if "." in step.type:  # A pure-Python config's dotted name goes past the registry.
-            step.type = LoadImageFromFile.__name__
+    for step in loading_steps(cfg):
+        if "." in step["type"]:  # A pure-Python config's dotted name goes past the registry.
+            step["type"] = LoadImageFromFile.__name__
 
 
 def loader_in(node: object) -> LoadImageFromFile:
     """The first loading step at or below ``node``, or else the default one."""
-    return loader_for(next(filter(is_loading_step, dicts_in(node)), {}))
+    return loader_for(next(iter(loading_steps(node)), {}))
 
 
 def listed_classes(dataset: Settings, required: bool = True) -> list[str] | None:
@@ -46,11 +53,7 @@ def listed_classes(dataset: Settings, required: bool = True) -> list[str] | None
             if required:
                 raise InputError(f"The config takes its classes from {path}, which is missing.")
             return None
-        try:
-            lines = path.read_text(encoding="utf-8-sig").splitlines()
-        except UnicodeDecodeError as error:
-            raise InputError(f"{path} is not UTF-8 text. Save it as that.") from error
-        classes = [line.strip() for line in lines if line.strip()]
+        classes = [line.strip() for line in read_text(path).splitlines() if line.strip()]
     return list(map(str, classes)) if classes else None
 
 
@@ -78,7 +81,7 @@ def classes_for_inference(
     trained: list[str] | None, source: str, configured: Settings, count: int
 ) -> list[str]:
     """A checkpoint's names are the ones that its weights learned, so they come first."""
-    named, numbers = configured["classes"], list(map(str, range(count)))
+    named, numbers = configured["classes"], numbered(count)
     if not trained or (trained == numbers and configured["listed"]):
         return named or numbers
     if configured["listed"] and list(map(name_key, named)) != list(map(name_key, trained)):

@@ -23,7 +23,7 @@ from ..backbones.family import architecture, block_kind, describe
 from ..backbones.presets import preset, random_start_note
 from ..checkpoint.read import Checkpoint, Settings
 from ..checkpoint.write import to_builtin_types
-from ..errors import InputError
+from ..errors import InputError, format_list
 from .differences import Difference, differences
 from .editor import ConfigEditor
 from .job import Job
@@ -68,6 +68,15 @@ class Plan:
     @property
     def trained_classes(self) -> list[str] | None:
         return self.checkpoint.classes if self.checkpoint else None
+
+    def refuse_resuming_on(self, classes: list[str]) -> None:
+        """For data whose classes are not the checkpoint's."""
+        if self.checkpoint and self.resuming and (trained := self.trained_classes):
+            raise InputError(
+                f"{self.checkpoint.source} was trained on {format_list(trained)}, and this data "
+                f"has {format_list(classes)}. Resume with the same data, or start anew in another "
+                "--work-dir."
+            )
 
     def record(self, classes: list[str]) -> Settings:
         """All that is needed to use this run's checkpoints without the files that made them."""

@@ -1,7 +1,7 @@
 """Class names, as people type them."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 def name_key(name: str) -> str:
@@ -12,6 +12,16 @@ def name_key(name: str) -> str:
 def lacking(names: Iterable[str], known: Iterable[str]) -> list[str]:
     keys = set(map(name_key, known))
     return [name for name in names if name_key(name) not in keys]
+
+
+def same_classes(names: Collection[str], others: Collection[str]) -> bool:
+    """In any order."""
+    return set(map(name_key, names)) == set(map(name_key, others))
+
+
+def numbered(count: int) -> list[str]:
+    """The names of classes that have none."""
+    return list(map(str, range(count)))
 
 
 def union(lists: Iterable[Iterable[str]]) -> list[str]:

@@ -2,18 +2,16 @@
 
 from mmengine.runner import Runner
 
-from ..config.loading import dicts_in
-from ..config.pipelines import loader_in, loops_of
+from ..config.pipelines import loader_in, loading_steps, loops_of
 from ..config.plan import Plan
 from ..data.image_check import check_images, sample_of
-from ..data.image_loader import is_loading_step
 
 
 def check_dataset_images(runner: Runner, plan: Plan) -> None:
     for loop in loops_of(plan.cfg, plan.job):
         settings = plan.cfg[f"{loop}_dataloader"]
         loader, training = loader_in(settings), loop == "train"
-        if loader.remote or loader.raw or not any(map(is_loading_step, dicts_in(settings))):
+        if loader.remote or loader.raw or not loading_steps(settings):
             continue
         dataset = getattr(runner, f"{loop}_dataloader").dataset
         if not hasattr(dataset, "get_data_info"):

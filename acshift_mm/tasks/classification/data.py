@@ -10,7 +10,7 @@ from ...checkpoint.read import Settings
 from ...config.loading import dicts_in
 from ...config.pipelines import listed_classes, loader_in, loops_of, metainfo_of
 from ...config.plan import Plan
-from ...data.class_names import lacking, name_key, union
+from ...data.class_names import lacking, name_key, numbered, same_classes, union
 from ...data.image_check import check_images, sample_of
 from ...data.image_loader import is_loading_step
 from ...errors import InputError, format_list
@@ -33,10 +33,6 @@ def size_head(cfg: Config, count: int) -> None:
     for node in dicts_in([cfg.model.get("head"), evaluators]):
         if isinstance(node.get("topk"), list | tuple):
             node.topk = tuple(k for k in node.topk if k == 1 or k < count)
-
-
-def _numbers(count: int) -> list[str]:
-    return list(map(str, range(count)))
 
 
 @dataclass
@@ -91,8 +87,8 @@ def _own_classes(plan: Plan, parts: list[_Part], built_in: list[str] | None) -> 
         return named
     count = max(max(part.found.labels) for part in parts) + 1
     if not plan.job.data_root and count <= head_size(plan.cfg.model):  # The config knows more.
-        return built_in or _numbers(head_size(plan.cfg.model))
-    return _numbers(count)
+        return built_in or numbered(head_size(plan.cfg.model))
+    return numbered(count)
 
 
 def _choose_classes(plan: Plan, parts: list[_Part], built_in: list[str] | None) -> list[str]:
@@ -101,26 +97,20 @@ def _choose_classes(plan: Plan, parts: list[_Part], built_in: list[str] | None) 
     if plan.job.training:
         if not trained or own == trained:
             return own
-        by_name = not lacking(own, trained) and not lacking(trained, own)
-        if by_name if named else len(own) == len(trained):
+        if same_classes(own, trained) if named else len(own) == len(trained):
             return trained
-        if plan.resuming:
-            raise InputError(
-                f"{source} was trained on {format_list(trained)}, and this data has "
-                f"{format_list(own)}. Resume with the same data, or start anew in another "
-                "--work-dir."
-            )
+        plan.refuse_resuming_on(own)
         return own
     count = len(trained) if trained else head_size(plan.cfg.model)
     wordnet = all(re.fullmatch(r"n\d{8}", name) for name in own)
     unnamed = not trained or (
-        lacking(own, trained) == own and (wordnet or trained == _numbers(count))
+        lacking(own, trained) == own and (wordnet or trained == numbered(count))
     )
     if named and len(own) == count and unnamed:
         order = "the config's" if parts[0].listed else "sorted"
         say(f"{source} does not name these classes, so they count in {order} order.")
         return own
-    return trained or _numbers(count)
+    return trained or numbered(count)
 
 
 def _check_labels(part: _Part, first: _Part, classes: list[str]) -> set[int]:
@@ -132,10 +122,10 @@ def _check_labels(part: _Part, first: _Part, classes: list[str]) -> set[int]:
         dataset.aliases = first.dataset.aliases  # The config names them for training only.
     indexes_listed = listed and not (found.classes or lacking(listed, classes))
     numerals = (
-        not part.saved and any(map(str.isdecimal, listed)) and listed != _numbers(len(listed))
+        not part.saved and any(map(str.isdecimal, listed)) and listed != numbered(len(listed))
     )
     if indexes_listed and not dataset.get("aliases") and (listed != classes or numerals):
-        dataset.aliases = list(zip(_numbers(len(listed)), listed, strict=True))
+        dataset.aliases = list(zip(numbered(len(listed)), listed, strict=True))
     dataset.classes = classes
     numbers = class_numbers(found, classes, dataset.get("aliases", ()), dataset.source)
     if not (found.classes or dataset.get("aliases")) and list(numbers) != list(numbers.values()):

@@ -23,13 +23,11 @@ _BASE_ARGS = ("classes", "metainfo", "indices", "test_mode", "lazy_init", "seria
 Aliases = Iterable[Sequence[str]]
 
 
-class _LoadAsCifar:
+def _load_as_cifar(item: Settings) -> Settings:
     """A pipeline that loads no files is CIFAR's, and expects RGB arrays of 32 px."""
-
-    def __call__(self, item: Settings) -> Settings:
-        pixels = item["img"] if "img" in item else to_bgr(read_image(item["img_path"]))
-        pixels = mmcv.imresize(pixels, _CIFAR_SIZE, interpolation="area")[..., ::-1].copy()
-        return item | dict(img=pixels, img_shape=_CIFAR_SIZE, ori_shape=_CIFAR_SIZE)
+    pixels = item["img"] if "img" in item else to_bgr(read_image(item["img_path"]))
+    pixels = mmcv.imresize(pixels, _CIFAR_SIZE, interpolation="area")[..., ::-1].copy()
+    return item | dict(img=pixels, img_shape=_CIFAR_SIZE, ori_shape=_CIFAR_SIZE)
 
 
 def has_loading(pipeline: Sequence[Settings]) -> bool:
@@ -39,7 +37,7 @@ def has_loading(pipeline: Sequence[Settings]) -> bool:
 def with_loading(pipeline: Sequence[Settings], arrays: bool = False) -> list[Settings | Callable]:
     """The steps for an item that has ``img_path``, or with ``arrays`` an ``img`` in BGR."""
     if not has_loading(pipeline):
-        return [_LoadAsCifar(), *pipeline]
+        return [_load_as_cifar, *pipeline]
     if arrays:
         others = (step for step in pipeline if not is_loading_step(step))
         return [loader_in(pipeline).from_array, *others]

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import InputError, format_list
+from ...files import read_text
 
 _SEPARATORS = "\t,;| "
 _SEARCHED_ROWS = 100
@@ -146,8 +147,6 @@ def _table(path: Path, text: str, is_image: Callable[[str], bool]) -> list[Liste
 
 def read_table(path: Path, is_image: Callable[[str], bool]) -> list[Listed]:
     try:
-        return _table(path, _COMMENT.sub("", path.read_text(encoding="utf-8-sig")), is_image)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as that.") from error
+        return _table(path, _COMMENT.sub("", read_text(path)), is_image)
     except csv.Error as error:
         raise InputError(f"{path} is no table: {error}. Is a quote left open?") from error

@@ -7,7 +7,7 @@ from mmengine.config import ConfigDict
 
 from ...config.loading import dicts_in
 from ...config.plan import Plan
-from ...data.class_names import lacking, name_key, union
+from ...data.class_names import lacking, name_key, same_classes, union
 from ...errors import InputError, format_list
 from ...messages import say
 from .coco_file import CocoFile
@@ -29,14 +29,9 @@ def choose_classes(plan: Plan, training: list[CocoFile], configured: list[str]) 
             f"{format_list(in_files, 12)}. Correct the names, or use --data-root to take the "
             "file's."
         )
-    if trained and not lacking(classes, trained) and not lacking(trained, classes):
+    if trained and same_classes(classes, trained):
         return trained
-    if trained and plan.checkpoint and plan.resuming:
-        raise InputError(
-            f"{plan.checkpoint.source} was trained on {format_list(trained)}, and this data has "
-            f"{format_list(classes)}. Resume with the same data, or start anew in another "
-            "--work-dir."
-        )
+    plan.refuse_resuming_on(classes)
     return classes
 
 
@@ -61,7 +56,7 @@ def check_classes(files: list[CocoFile], classes: list[str], configured: list[st
 
 def palette_for(classes: list[str], palette: object, listed: Sequence[str] | None) -> Palette:
     """``palette`` goes with the names ``listed``. None where it does not cover ``classes``."""
-    if isinstance(palette, str) or not isinstance(palette, list | tuple) or not palette:
+    if not isinstance(palette, list | tuple) or not palette:
         return palette if isinstance(palette, str) and palette != "none" else None
     one_colour = not isinstance(palette[0], list | tuple | str)
     colours = [tuple(palette)] * len(classes) if one_colour else list(palette)

@@ -70,17 +70,18 @@ def _apply_angle(
 
 
 def _match_mask(annotation: Entry, image: Entry, box: Box, bounds: Box, found: Findings) -> None:
-    if _overlap(box, bounds) >= 0.9 and (bounds[2] > 1 or bounds[3] > 1):
+    as_given = _overlap(box, bounds)
+    if as_given >= 0.9 and (bounds[2] > 1 or bounds[3] > 1):
         return
     for whole, unit in ((1, "fractions"), (100, "per cent")):
         width, height = image["width"] / whole, image["height"] / whole
         scaled = [value * side for value, side in zip(bounds, (width, height) * 2, strict=True)]
         fit = _overlap(box, scaled)
-        if type(annotation["segmentation"]) is list and fit > max(0.8, _overlap(box, bounds)):
+        if type(annotation["segmentation"]) is list and fit > max(0.8, as_given):
             scale_polygons(annotation, width, height)
             found.repair(annotation, f"polygon in {unit} of the image scaled to pixels")
             return
-    if _overlap(box, bounds) < 0.5:
+    if as_given < 0.5:
         found.note(annotation, MISMATCH)
 
 

@@ -8,10 +8,9 @@ from ...backbones.family import type_name
 from ...checkpoint.read import Settings
 from ...config.job import Job
 from ...config.loading import dicts_in
-from ...config.pipelines import listed_classes, loader_in, loops_of
+from ...config.pipelines import listed_classes, loader_in, loading_steps, loops_of
 from ...config.plan import Plan
 from ...data.class_names import union
-from ...data.image_loader import is_loading_step
 from ...errors import InputError, format_list
 from ...messages import say
 from .classes import check_classes, choose_classes, palette_for, size_heads
@@ -22,9 +21,9 @@ from .metric import DETECTIONS, CheckedCocoMetric
 
 
 def _ignore_exif(cfg: Config) -> None:
-    for step in filter(is_loading_step, dicts_in(dict(cfg.items()))):
+    for step in loading_steps(cfg):
         if (colour := step.get("color_type", "color")) in ("color", "grayscale"):
-            step.color_type = f"{colour}_ignore_orientation"
+            step["color_type"] = f"{colour}_ignore_orientation"
 
 
 def _read(cfg: Config, job: Job, loop: str, dataset: ConfigDict) -> CocoFile:
