@@ -1,6 +1,6 @@
 """One file per upstream fault. Nothing outside this package patches another library."""
 
-from . import mmcv_ops, package_paths
+from . import find_loader, mmcv_ops, package_paths, spawned_workers
 from .missing_libraries import explained_imports
 
 __all__ = ["explained_imports", "install"]
@@ -9,3 +9,5 @@ __all__ = ["explained_imports", "install"]
 def install() -> None:
     mmcv_ops.install()
     package_paths.install()
+    find_loader.install()
+    spawned_workers.install()
