@@ -1,9 +1,10 @@
-"""Whether PyTorch is running operators one by one, with nothing that watches or rewrites them."""
+"""How PyTorch is running operators: one by one or under a tracer, watched or not, and where."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 _is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
+_HOST = "cpu"  # Tests name another, to take the path of a GPU with real values.
 
 
 def is_eager(x: Tensor) -> bool:
@@ -15,4 +16,30 @@ def is_eager(x: Tensor) -> bool:
         and not torch._C._are_functorch_transforms_active()
         and not torch._C._len_torch_dispatch_stack()
         and torch.autograd.forward_ad._current_level < 0
+    )
+
+
+def on_accelerator(x: Tensor) -> bool:
+    """There, the number of operators counts for more than their passes over memory."""
+    return x.device.type != _HOST
+
+
+def is_hooked(module: nn.Module) -> bool:
+    """A module with hooks or a patched ``forward`` has to be called: no kernel may stand in."""
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or "forward" in vars(module)
+    )
+
+
+def has_global_hooks() -> bool:
+    hooks = nn.modules.module
+    return bool(
+        hooks._global_forward_hooks
+        or hooks._global_forward_pre_hooks
+        or hooks._global_backward_hooks
+        or hooks._global_backward_pre_hooks
     )

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from ..backbones.family import family_of_module
+from ..eager import is_hooked
 from ..errors import InputError
-from ..ops.support import is_hooked
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 

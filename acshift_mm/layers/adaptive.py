@@ -6,42 +6,15 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
 
-from ..eager import is_eager
+from ..eager import has_global_hooks, is_eager, is_hooked
 from .branches import BRANCHES, AdaptiveLayer
+from .fused_adaptive import Geometry, Weights, fused_adaptive
 from .strided import strided_pointwise
-
-# Folded kernels would add 5% to ResNet-50's training memory, most of it in the three largest.
-_MOST_TO_HOLD = 2**20
 
 
 def is_plain(conv: nn.Module) -> bool:
     return type(conv).forward is nn.Conv2d.forward
-
-
-def _fold(weight: Tensor, degree: Tensor, centre: Tensor) -> Tensor:
-    """A 1×1 convolution is the centre tap of a 3×3 one."""
-    kernel = degree * weight
-    kernel[:, :, 1, 1] += centre
-    return kernel
-
-
-class _Fold(torch.autograd.Function):
-    """``_fold``, with half of autograd's passes over the weights."""
-
-    @staticmethod
-    def forward(ctx: Any, weight: Tensor, degree: Tensor, centre: Tensor) -> Tensor:
-        ctx.save_for_backward(weight, degree)
-        return _fold(weight, degree, centre)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        weight, degree = ctx.saved_tensors
-        flat = (tensor.permute(0, 2, 3, 1).reshape(-1) for tensor in (grad, weight))
-        others = torch.dot(*flat), grad[:, :, 1, 1].clone()
-        # Only one convolution reads the kernel, so its gradient is ours to overwrite.
-        return grad * degree if torch.is_grad_enabled() else grad.mul_(degree), *others
 
 
 class AdaptiveConv2d(AdaptiveLayer):
@@ -143,32 +116,38 @@ class AdaptiveConv2d(AdaptiveLayer):
     def folded(self, degrees: dict[str, Tensor]) -> tuple[Tensor, Tensor | None]:
         """The 3×3 kernel and the bias that give the self and the local branch at once."""
         bias = None if self.bias is None else degrees["local"] * self.bias
-        if "self" not in self.branches:
-            return degrees["local"] * self.weight, bias
-        centre = (degrees["self"] * self.gain)[:, None] * self.self_weight
-        fold = _Fold.apply if is_eager(centre) else _fold
-        return fold(self.weight, degrees["local"], centre), bias
-
-    def _self_and_local(self, x: Tensor, degrees: dict[str, Tensor]) -> Tensor:
-        return self.conv._conv_forward(x, *self.folded(degrees))
+        kernel = degrees["local"] * self.weight
+        if "self" in self.branches:  # A 1×1 convolution is the centre tap of a 3×3 one.
+            kernel[:, :, 1, 1] += (degrees["self"] * self.gain)[:, None] * self.self_weight
+        return kernel, bias
 
     @property
     def folds(self) -> bool:
         return "local" in self.branches and is_plain(self.conv)
 
+    def _fusable_weights(self) -> Weights | None:
+        """The fused form serves the usual layer: all three branches, learned degrees, no bias."""
+        conv, logits = self.conv, self.logits
+        if self.branches != BRANCHES or logits is None or self.bias is not None:
+            return None
+        square, zeros = self.in_channels == self.out_channels, conv.padding_mode == "zeros"
+        if not (square and zeros) or isinstance(conv.padding, str) or has_global_hooks():
+            return None
+        first, second = linears = self.global_in, self.global_out
+        if any(type(linear) is not nn.Linear or is_hooked(linear) for linear in linears):
+            return None
+        far = first.weight, first.bias, second.weight, second.bias
+        return Weights(self.weight, self.self_weight, logits, *far, self.gain, self.input_scale)
+
     def forward(self, x: Tensor, *more: Any) -> Tensor:
         if not self.folds:
             return super().forward(x)
+        conv = self.conv
+        if is_eager(x) and (weights := self._fusable_weights()):
+            geometry = Geometry(conv.stride, conv.padding, conv.dilation, conv.groups)
+            return fused_adaptive(x, geometry, weights)
         degrees = self.degrees({})
-        trains = x.requires_grad and is_eager(x) and not x.is_meta
-        if trains and self.weight.numel() > _MOST_TO_HOLD:
-            # The backward pass folds the kernel anew, and stops short of the convolution.
-            with set_checkpoint_early_stop(True):
-                y = checkpoint(
-                    self._self_and_local, x, degrees, use_reentrant=False, preserve_rng_state=False
-                )
-        else:
-            y = self._self_and_local(x, degrees)
+        y = conv._conv_forward(x, *self.folded(degrees))
         if "global" in self.branches:
             y = y.add_((degrees["global"] * self._global(x)).to(y.dtype))
         return y

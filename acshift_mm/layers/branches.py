@@ -40,8 +40,15 @@ class AdaptiveLayer(nn.Module):
 
         A share is the weighted branch's root mean square, as a fraction of the three's sum.
         """
-        outputs = self.outputs(x, *more)
-        degrees = self.degrees(outputs)
+        # Under autocast, some releases would cache casts of the weights that have no gradient, and
+        # the training step would use those (github.com/pytorch/pytorch/issues/112583).
+        caches = torch.is_autocast_cache_enabled()
+        torch.set_autocast_cache_enabled(False)
+        try:
+            outputs = self.outputs(x, *more)
+            degrees = self.degrees(outputs)
+        finally:
+            torch.set_autocast_cache_enabled(caches)
         sizes, means = torch.zeros(2, len(BRANCHES), device=x.device)
         for branch in self.branches:
             index = BRANCHES.index(branch)

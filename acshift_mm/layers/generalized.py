@@ -66,7 +66,7 @@ def _cells(size: int, like: Tensor) -> Tensor:
 
 
 def _pool_to_grid(x: Tensor) -> Tensor:
-    if is_eager(x):
+    if is_eager(x) and not x.is_mps:  # MPS needs sides that the grid divides.
         return F.adaptive_avg_pool2d(x, GRID)
     return _cells(x.shape[2], x) @ x @ _cells(x.shape[3], x).T  # ONNX has no adaptive pooling.
 

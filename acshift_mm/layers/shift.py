@@ -1,13 +1,14 @@
 """The shift of 4-connected shift networks (Brown, Mettes, Worring, 2019, arXiv:1910.09931)."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..eager import is_eager
+from ..eager import is_eager, on_accelerator
 
 Offsets = tuple[tuple[int, int], ...]
 
@@ -59,6 +60,31 @@ def _copy(x: Tensor, offsets: Sequence[int], group: int) -> Tensor:
     return y
 
 
+@cache
+def _one_hot_kernel(
+    offsets: tuple[int, ...], group: int, channels: int, device: torch.device, dtype: torch.dtype
+) -> tuple[Tensor, int]:
+    """A depthwise 3×3 kernel, and its dilation."""
+    step, taps = max(map(abs, offsets)), []
+    for rows, columns in _pairs(offsets):
+        taps += [4 - (3 * rows + columns) // step] * group
+    taps += [4] * (channels - len(taps))
+    with torch.inference_mode(False):
+        kernel = torch.eye(9, dtype=dtype, device="cpu")[taps]
+        return kernel.view(channels, 1, 3, 3).to(device), step
+
+
+def _convolve(x: Tensor, offsets: Sequence[int], group: int) -> Tensor:
+    """One launch, where the copies take 9 for 4C and 21 for 8C."""
+    kernel, step = _one_hot_kernel(tuple(offsets), group, x.shape[1], x.device, x.dtype)
+    with torch._C._DisableAutocast():
+        return F.conv2d(x, kernel, None, 1, step, step, x.shape[1])
+
+
+def _moved(x: Tensor, offsets: Sequence[int], group: int) -> Tensor:
+    return (_convolve if on_accelerator(x) else _copy)(x, offsets, group)
+
+
 def _crop(offset: int) -> slice:
     return slice(None, -offset) if offset > 0 else slice(-offset, None)
 
@@ -79,7 +105,7 @@ class _Shift(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, offsets: Sequence[int], group: int) -> Tensor:
         ctx.opposite = ([-offset for offset in offsets], group)
-        return _copy(x, offsets, group)
+        return _moved(x, offsets, group)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
@@ -105,13 +131,15 @@ class Shift(nn.Module):
         """The offsets, and the channels in a group."""
         return self.offsets, x.shape[1] // self.groups
 
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.offsets:
-            return x
-        moves = self.channel_moves(x)
+    def move(self, x: Tensor, offsets: Sequence[int], group: int) -> Tensor:
+        """By ``channel_moves``, or by their opposites."""
         if not is_eager(x):
-            return concatenate(x, *moves)
-        return _Shift.apply(x, *moves) if x.requires_grad else _copy(x, *moves)
+            return concatenate(x, offsets, group)
+        recorded = x.requires_grad and torch.is_grad_enabled()
+        return (_Shift.apply if recorded else _moved)(x, offsets, group)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.move(x, *self.channel_moves(x)) if self.offsets else x
 
     def extra_repr(self) -> str:
         return f"{self.neighborhood!r}, dilation={self.dilation}"

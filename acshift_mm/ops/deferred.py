@@ -11,9 +11,9 @@ from typing import NamedTuple, TypeVar, cast
 import torch
 from torch import Tensor, nn
 
+from ..eager import is_hooked, on_accelerator
 from .fused import NORMS, ShiftLayer, call_unfused, conv_norm
 from .pooling import POOLS, pool_without_saving_input
-from .support import is_hooked
 
 Forward = TypeVar("Forward", bound=Callable[..., Tensor])
 _ABSENT = nn.Identity()
@@ -57,6 +57,10 @@ class _DeferringBlock:
         return partial(_call, value) if isinstance(value, nn.Module) else value
 
 
+def _has_shift(block: nn.Module) -> bool:
+    return any(hasattr(type(child), "channel_moves") for child in block.children())
+
+
 def _call(module: nn.Module, x: Tensor | _Pending) -> Tensor | _Pending:
     kind = type(module)
     if is_hooked(module):
@@ -82,14 +86,15 @@ def _call(module: nn.Module, x: Tensor | _Pending) -> Tensor | _Pending:
         return pool_without_saving_input(module, x)
     if kind is nn.Sequential:
         return run_fused(cast(nn.Sequential, module), x)
-    if hasattr(kind.forward, "fusable"):
+    # On a GPU only a shift has anything to gain, and deferring costs the host time.
+    if hasattr(kind.forward, "fusable") and (not on_accelerator(x) or _has_shift(module)):
         return _compute(kind.forward(cast(nn.Module, _DeferringBlock(module)), x))
     return call_unfused(module, x)
 
 
 def run_fused(modules: Iterable[nn.Module], x: Tensor) -> Tensor:
     """What calling ``modules`` in turn gives. On a CPU, the result is channels-last."""
-    y: Tensor | _Pending = x.to(memory_format=torch.channels_last) if x.is_cpu else x
+    y: Tensor | _Pending = x if on_accelerator(x) else x.to(memory_format=torch.channels_last)
     for module in modules:
         y = _call(module, y)
     return _compute(y)

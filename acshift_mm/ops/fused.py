@@ -1,5 +1,6 @@
 """``relu(norm(conv(shift(x))) + residual)``, in as few passes over memory as the kernels allow."""
 
+from collections.abc import Sequence
 from typing import Protocol, cast
 
 import torch
@@ -7,7 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
-from .support import can_fuse_conv, can_fuse_norm, is_standard_batch_norm, supports_input
+from ..eager import on_accelerator
+from .reshift import Move, ReshiftedConv
+from .support import can_fuse_conv, can_fuse_norm, chosen, is_pointwise, is_standard_batch_norm
 
 ops = torch.ops.acshift_mm
 NORMS = (_NormBase, nn.GroupNorm)
@@ -18,23 +21,30 @@ class ShiftLayer(Protocol):
 
     def channel_moves(self, x: Tensor) -> tuple[list[int], int]: ...
 
+    def move(self, x: Tensor, offsets: Sequence[int], group: int) -> Tensor: ...
+
     def __call__(self, x: Tensor) -> Tensor: ...
 
 
 def call_unfused(module: nn.Module, x: Tensor) -> Tensor:
     """Norms get NCHW input: on a CPU, PyTorch's channels-last ones lose up to three digits."""
-    if x.is_cpu and any(isinstance(part, NORMS) for part in module.modules()):
+    if not on_accelerator(x) and any(isinstance(part, NORMS) for part in module.modules()):
         return module(x.contiguous()).contiguous(memory_format=torch.channels_last)
     return module(x)
 
 
-def _shift(x: Tensor, shift: ShiftLayer) -> Tensor:
-    if x.is_cuda and supports_input(x):
+def _shift_then(conv: nn.Module, x: Tensor, shift: ShiftLayer) -> Tensor:
+    offsets, group = shift.channel_moves(x)
+    if not (offsets and on_accelerator(x)):
+        return conv(shift(x))
+    move: Move = shift.move
+    if chosen() == "triton":
         from .triton_shift import TritonShift
 
-        offsets, group = shift.channel_moves(x)
-        return TritonShift.apply(x, offsets, group) if offsets else x
-    return shift(x)
+        move = TritonShift.apply
+    if is_pointwise(conv, shifted=True) and conv.bias is None:
+        return ReshiftedConv.apply(x, conv.weight, move, offsets, group)
+    return conv(move(x, offsets, group))
 
 
 def _needs_no_gradient(conv: nn.Module, norm: nn.Module, *maps: Tensor | None) -> bool:
@@ -89,7 +99,7 @@ def conv_norm(
             return ops.shift_conv_infer.default(x, conv.weight, *moves, *ending)
         if conv.bias is None and conv.stride == (1, 1):
             return _finish(ops.shift_conv.default(x, conv.weight, *moves), norm, residual, relu)
-    return _finish(conv(x if shift is None else _shift(x, shift)), norm, residual, relu)
+    return _finish(conv(x) if shift is None else _shift_then(conv, x, shift), norm, residual, relu)
 
 
 def _finish(x: Tensor, norm: nn.Module, residual: Tensor | None, relu: bool) -> Tensor:

@@ -6,6 +6,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from ..eager import on_accelerator
+
 POOLS = (nn.AvgPool2d, nn.MaxPool2d)
 
 
@@ -17,7 +19,7 @@ def _stand_in(saved: Tensor) -> Callable[[], Tensor]:
 
 def pool_without_saving_input(pool: nn.Module, x: Tensor) -> Tensor:
     """PyTorch saves the input, and on a CPU reads only its shape and memory format."""
-    if not (x.is_cpu and x.requires_grad):
+    if on_accelerator(x) or not x.requires_grad:
         return pool(x)
     with torch.autograd.graph.saved_tensors_hooks(_stand_in, lambda make: make()):
         return pool(x)

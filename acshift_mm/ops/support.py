@@ -9,7 +9,7 @@ from importlib import import_module
 import torch
 from torch import Tensor, nn
 
-from ..eager import is_eager
+from ..eager import has_global_hooks, is_eager, on_accelerator
 from ..errors import InputError
 
 VARIABLE = "ACSHIFT_MM_KERNELS"
@@ -57,38 +57,19 @@ def describe() -> str:
     return "fused C++" if _has_shift_conv() else "fused C++ norms; fused shifts need AVX2"
 
 
-def is_hooked(module: nn.Module) -> bool:
-    """A module with hooks or a patched ``forward`` has to be called: no kernel may stand in."""
-    return bool(
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
-        or "forward" in vars(module)
-    )
-
-
-def _has_global_hooks() -> bool:
-    hooks = nn.modules.module
-    return bool(
-        hooks._global_forward_hooks
-        or hooks._global_forward_pre_hooks
-        or hooks._global_backward_hooks
-        or hooks._global_backward_pre_hooks
-    )
-
-
 def supports_input(x: Tensor) -> bool:
     """Whether any kernel serves this batch of feature maps, in whichever memory format."""
-    if not is_eager(x) or x.dim() != 4 or chosen() == "plain" or _has_global_hooks():
+    if not is_eager(x) or x.dim() != 4 or chosen() == "plain" or has_global_hooks():
         return False
-    if x.is_cuda:
-        return chosen() == "triton"
-    return x.is_cpu and x.dtype in (torch.float32, torch.bfloat16) and not _why_unavailable()
+    if on_accelerator(x):
+        return torch.is_grad_enabled() or chosen() == "triton"
+    return x.dtype in (torch.float32, torch.bfloat16) and not _why_unavailable()
 
 
 def _suits_cpu_kernels(x: Tensor) -> bool:
-    return x.is_cpu and x.is_contiguous(memory_format=torch.channels_last) and supports_input(x)
+    if on_accelerator(x):
+        return False
+    return x.is_contiguous(memory_format=torch.channels_last) and supports_input(x)
 
 
 def is_standard_batch_norm(norm: nn.Module) -> bool:
@@ -105,11 +86,17 @@ def can_fuse_norm(x: Tensor, norm: nn.Module) -> bool:
     return is_standard_batch_norm(norm) and x.numel() > x.shape[1] and _suits_cpu_kernels(x)
 
 
-def can_fuse_conv(x: Tensor, conv: nn.Module, shifted: bool) -> bool:
+def is_pointwise(conv: nn.Module, shifted: bool) -> bool:
     return (
         type(conv) is nn.Conv2d
         and (conv.kernel_size, conv.padding, conv.groups) == ((1, 1), (0, 0), 1)
         and (not shifted or conv.stride == (1, 1))
+    )
+
+
+def can_fuse_conv(x: Tensor, conv: nn.Module, shifted: bool) -> bool:
+    return (
+        is_pointwise(conv, shifted)
         and x.dtype == torch.float32
         and _suits_cpu_kernels(x)
         and not torch.is_autocast_enabled("cpu")

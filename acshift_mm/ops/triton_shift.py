@@ -1,4 +1,4 @@
-"""The shift as one Triton launch, where eager PyTorch takes up to 21 copies and fills."""
+"""The shift as one Triton launch, which reads each value once where a convolution reads nine."""
 
 from collections.abc import Sequence
 from functools import cache

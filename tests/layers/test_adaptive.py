@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acshift_mm.backbones.block import conv
-from acshift_mm.layers import adaptive
+from acshift_mm.layers import fused_adaptive
 from acshift_mm.layers.adaptive import AdaptiveConv2d
 from acshift_mm.layers.branches import AdaptiveLayer
 from tests.helpers import awake
@@ -59,8 +59,8 @@ def test_shares_are_the_branches_sizes():
 def test_a_kernel_held_or_folded_anew_has_the_gradients_of_three_branches(
     most_to_hold, monkeypatch
 ):
-    monkeypatch.setattr(adaptive, "_MOST_TO_HOLD", most_to_hold)
-    layer = awake(AdaptiveConv2d(torch.nn.Conv2d(3, 4, 3, padding=1))).double()
+    monkeypatch.setattr(fused_adaptive, "_MOST_TO_HOLD", most_to_hold)
+    layer = awake(AdaptiveConv2d(torch.nn.Conv2d(3, 3, 3, padding=1, bias=False))).double()
     x, results = torch.randn(2, 3, 5, 4, dtype=torch.float64, requires_grad=True), []
     inputs = [x, *layer.parameters()]
     for forward in (AdaptiveConv2d.forward, AdaptiveLayer.forward):
