@@ -1,13 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+DEVICE ?= cuda
 CONDA ?= $(firstword $(shell command -v micromamba mamba conda) conda)
 CLASSIC := $(abspath .venv-classic)
 
 # pip compiles no bytecode below, so Python must keep that of the few modules that get imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-classic lint
+.PHONY: demo test test-gpu test-classic lint
 
 demo: .venv/installed
 	$(BIN)/python tools/train.py configs/mask_rcnn_acnet_r50_fpn.py --demo $(ARGS)
@@ -15,6 +16,15 @@ demo: .venv/installed
 # The tests' models are too small to keep two threads busy, so two workers get one each.
 test: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+# Every task on DEVICE, and then the time of a step there. It downloads nothing once .venv exists.
+BENCHMARK = $(BIN)/python tools/benchmark.py --device $(DEVICE) --batch 2 --sizes $(SIZES) \
+	--backbones torchvision:resnet50 acnet_r50 torchvision:resnet101 shift4c_r101
+SIZES ?= $(if $(filter cpu,$(DEVICE)),224,224 800x1333)
+test-gpu: .venv/installed
+	$(BIN)/python -m pytest tests/device --device $(DEVICE) $(ARGS)
+	$(BENCHMARK) --out-dir outputs/benchmark_float32
+	$(BENCHMARK) --out-dir outputs/benchmark_amp --amp
 
 test-classic: $(CLASSIC)/installed
 	$(CLASSIC)/bin/python -m pytest $(ARGS)

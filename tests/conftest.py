@@ -18,6 +18,16 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--device", help="for tests/device, which then compile with Inductor too")
+
+
+@pytest.fixture
+def gpu_path(monkeypatch):
+    """CPU tensors go the way that a GPU's do."""
+    monkeypatch.setattr("acshift_mm.eager._HOST", None)
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
@@ -81,3 +91,39 @@ def classifier(tiny_classifier, patterns, tmp_path_factory):
         cli("train", tiny_classifier, "--data-root", patterns, "--work-dir", work, "--seed", 0) == 0
     )
     return work / "epoch_2.pth"
+
+
+@pytest.fixture(scope="session")
+def people(tmp_path_factory):
+    """16 identities to train on and 8 to test on, each with 6 images. Tests only read it."""
+    pytest.importorskip("torchreid")
+    from acshift_mm.tasks.reid.demo import draw_dataset
+
+    root = tmp_path_factory.mktemp("people")
+    draw_dataset(root, 16, 8)
+    return root
+
+
+@pytest.fixture(scope="session")
+def tiny_reid(tmp_path_factory):
+    from tests.helpers import TINY_REID
+
+    path = tmp_path_factory.mktemp("config") / "tiny_reid.py"
+    path.write_text(TINY_REID)
+    return path
+
+
+@pytest.fixture(scope="session")
+def teacher_file(shapes, tmp_path_factory):
+    """A narrow ResNet-50, with the norm statistics of the drawn images."""
+    from acshift_mm.backbones.resnet import PlainResNet
+    from acshift_mm.checkpoint.known_weights import RGB
+    from acshift_mm.commands.distill.crops import Crops, split_images
+    from tests.helpers import as_if_trained
+
+    torch.manual_seed(0)
+    path = tmp_path_factory.mktemp("teacher") / "resnet.pth"
+    net = as_if_trained(PlainResNet(50, base_channels=4)).train()
+    net(next(Crops(split_images(shapes)[0], 64, 0, RGB).batches(128, "cpu", 128)))
+    torch.save(net.state_dict(), path)
+    return path

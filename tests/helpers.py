@@ -56,6 +56,13 @@ val_dataloader = dict(num_workers=0)
 test_dataloader = val_dataloader
 train_cfg = dict(max_epochs=2, val_interval=100)
 """
+TINY_REID = f"""
+_base_ = {str(ROOT / "configs/reid/trinet_acnet_r50_cuhk03.py")!r}
+model = dict(backbone=dict(base_channels=4, init_cfg=None))
+data = dict(size=(64, 32), identities=4, images=3, erasing=0.1, workers=0)
+loss = dict(mining="weighted")
+schedule = dict(steps=6, lr=2e-3, final_factor=0.1, save_every=3)
+"""
 
 
 def cli(*arguments):

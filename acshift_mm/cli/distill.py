@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from .options import add_cfg_options, add_launcher
+from .options import add_cfg_options, add_device, add_launcher
 
 
 def _count(text: str) -> int:
@@ -43,6 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=_count, help="default: 0")
     add("--amp", action="store_true", help="use mixed precision")
     add("--resume", action="store_true", help="go on from the work directory's last checkpoint")
+    add("--workers", type=_count, help="that load crops (default: a GPU's spare cores, up to 8)")
+    add_device(parser)
     add_cfg_options(parser)
     add_launcher(parser)
 

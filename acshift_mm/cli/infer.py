@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from .options import fraction, positive
+from .options import add_device, fraction, positive
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--gallery", nargs="+", type=Path, default=[], help="re-ID: images to find matches in")
     add("--top-k", type=positive, default=10, help="the most results per image (default: 10)")
     add("--config", help="for a checkpoint that another program saved, or with custom modules")
+    add_device(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -1,6 +1,7 @@
 """The flags that several commands share."""
 
 import argparse
+import re
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,20 @@ def fraction(text: str) -> float:
     if not 0 <= float(text) <= 1:
         raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1")
     return float(text)
+
+
+def _device(text: str) -> str:
+    if not re.fullmatch(r"cpu|mps|cuda(:[0-9]+)?", name := text.strip().lower()):
+        raise argparse.ArgumentTypeError(f"{text} is not cpu, cuda, cuda:N or mps")
+    return name
+
+
+def add_device(
+    parser: argparse.ArgumentParser, default: str = "a CUDA GPU if there is one, else the CPU"
+) -> None:
+    parser.add_argument(
+        "--device", type=_device, help=f"cpu, cuda, cuda:N or mps (default: {default})"
+    )
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:
@@ -80,6 +95,7 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_speed_options(parser: argparse.ArgumentParser) -> None:
+    add_device(parser)
     parser.add_argument("--amp", action="store_true", help="use mixed precision")
     parser.add_argument("--compile", action="store_true", help="torch.compile the backbone")
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from .options import positive
+from .options import add_device, positive
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,9 +12,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("image", type=Path)
     add("--out-dir", type=Path, default=Path("outputs"), help="default: outputs")
     add("--size", type=positive, help="the image's short side (default: 384, or CIFAR's 32)")
+    add_device(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from ..commands.visualize import visualize
 
-    visualize(arguments.checkpoint, arguments.image, arguments.out_dir, arguments.size)
+    visualize(
+        arguments.checkpoint, arguments.image, arguments.out_dir, arguments.size, arguments.device
+    )

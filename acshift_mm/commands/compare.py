@@ -14,6 +14,7 @@ from ..config.editor import ConfigEditor
 from ..config.job import Job
 from ..config.loading import load_config
 from ..config.swap import swap
+from ..engine.device import choose_device
 from ..engine.work_dir import WorkDir
 from ..errors import InputError, format_list
 from ..files import write_json
@@ -66,6 +67,7 @@ def _train_all(job: Job, backbones: list[str], seeds: int, folder: Path) -> dict
 
 def compare(job: Job, backbones: list[str], seeds: int) -> None:
     backbones = list(dict.fromkeys(map(preset_name, backbones)))
+    choose_device(job.device)
     cfg = load_config(job.config)
     for name in backbones:  # A backbone that cannot be used is refused before the first run.
         swap(ConfigEditor(copy.deepcopy(cfg), job.cfg_options), preset(name), job.backbone_weights)

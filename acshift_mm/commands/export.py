@@ -9,6 +9,7 @@ import onnx
 import onnxruntime
 import onnxscript  # noqa: F401 (PyTorch's exporter needs it, and would fail later)
 import torch
+from mmengine.device import get_device
 from torch import Tensor, nn
 
 from ..backbones.deploy import fold
@@ -17,6 +18,7 @@ from ..checkpoint.read import read_checkpoint
 from ..config.loading import backbone_owner
 from ..config.preprocessing import preprocessing_of
 from ..config.stored import config_of, stored_backbone
+from ..engine.device import choose_device
 from ..errors import InputError
 from ..files import atomic
 from ..messages import say
@@ -33,10 +35,11 @@ def _tensors(output: Any) -> tuple[Tensor, ...]:
 
 def _largest_error(path: Path, model: nn.Module, inputs: list[Tensor]) -> float:
     session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
-    errors = []
+    errors, model = [], model.to(get_device())
     for x in inputs:
-        pairs = zip(session.run(None, {"images": x.numpy()}), _tensors(model(x)), strict=True)
-        for array, expected in pairs:
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # It has three digits.
+            outputs = [y.cpu() for y in _tensors(model(x.to(get_device())))]
+        for array, expected in zip(session.run(None, {"images": x.numpy()}), outputs, strict=True):
             error = (torch.from_numpy(array) - expected).norm() / expected.norm().clamp(min=1e-12)
             errors.append(error if array.shape == expected.shape else torch.tensor(torch.inf))
     return float(torch.stack(errors).max())
@@ -48,7 +51,7 @@ def write_onnx(model: nn.Module, path: Path, output: str | None, notes: dict[str
 
     Without the name of its ``output``, the model is a backbone.
     """
-    deployed = deepcopy(model)
+    deployed = deepcopy(model).cpu()
     backbone: Any = backbone_in(deployed) if output else deployed
     fold(backbone)
     channels, seeded = next(backbone.parameters()).shape[1], torch.Generator().manual_seed(0)
@@ -78,7 +81,10 @@ def write_onnx(model: nn.Module, path: Path, output: str | None, notes: dict[str
     return error
 
 
-def export(source: str, path: Path, backbone_only: bool, config: str | None) -> None:
+def export(
+    source: str, path: Path, backbone_only: bool, config: str | None, device: str | None = None
+) -> None:
+    choose_device(device or "cpu")
     if path.suffix.lower() != ".onnx":
         raise InputError(f"--out must end in .onnx, and is {path}.")
     if torch.__version__ < "2.6":
@@ -94,5 +100,5 @@ def export(source: str, path: Path, backbone_only: bool, config: str | None) -> 
         output, notes = None, preprocessing_of(cfg)
     if "bgr_to_rgb" in notes:
         notes["channel_order"] = "RGB" if notes.pop("bgr_to_rgb") else "BGR"
-    error = write_onnx(model.cpu(), path, output, notes)
+    error = write_onnx(model, path, output, notes)
     say(f"Wrote {path}. At {len(_SIZES)} sizes, ONNX Runtime is within {error:.1e} of PyTorch.")

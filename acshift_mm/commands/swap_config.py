@@ -34,7 +34,7 @@ def swap_backbone(config: str | Path | Config, backbone: str, weights: str | Non
 
     Example:
         >>> cfg = swap_backbone("retinanet_r50_fpn_1x_coco.py", "acnet_r50")
-        backbone: ResNet(depth=50) → ACNetResNet(depth=50, connection='dataset')
+        backbone: ResNet(depth=50) -> ACNetResNet(depth=50, connection='dataset')
         Starting weights kept: torchvision://resnet50
     """
     if isinstance(config, Config):

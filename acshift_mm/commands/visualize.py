@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from matplotlib.figure import Figure
+from mmengine.device import get_device
 from PIL import Image
 from torch import Tensor, nn
 
@@ -17,6 +18,7 @@ from ..checkpoint.read import read_checkpoint
 from ..config.stored import stored_backbone
 from ..data.image_check import check_images
 from ..data.images import read_image
+from ..engine.device import choose_device
 from ..errors import InputError
 from ..files import atomic
 from ..layers.branches import AdaptiveLayer
@@ -44,7 +46,8 @@ def measure(backbone: nn.Module, x: Tensor) -> dict[str, dict[str, Any]]:
         def hook(module: nn.Module, inputs: tuple[Tensor], y: Tensor) -> None:
             gamma = layer.degrees(layer.outputs(*inputs)).get("global", torch.zeros(()))
             shares, degrees = layer.measure(*inputs)
-            found[name] = dict(share=shares, degree=degrees, gamma=gamma.expand_as(y)[0].mean(0))
+            gamma = gamma.expand_as(y)[0].mean(0)
+            found[name] = dict(share=shares.cpu(), degree=degrees.cpu(), gamma=gamma.cpu())
 
         return layer.register_forward_hook(hook)
 
@@ -116,7 +119,10 @@ def _field_figure() -> Figure:
     return figure
 
 
-def visualize(source: str, image_path: Path, out_dir: Path, size: int | None) -> None:
+def visualize(
+    source: str, image_path: Path, out_dir: Path, size: int | None, device: str | None = None
+) -> None:
+    choose_device(device)
     check_images([image_path], decode=False)
     image, checkpoint = read_image(image_path), read_checkpoint(source)
     record = checkpoint.record
@@ -127,7 +133,9 @@ def visualize(source: str, image_path: Path, out_dir: Path, size: int | None) ->
     if is_ours(record["backbone"]):
         backbone = stored_backbone(record["backbone"], checkpoint)
         if any(isinstance(module, AdaptiveLayer) for module in backbone.modules()):
-            layers = measure(backbone, _prepare(image, record, size))
+            layers = measure(
+                backbone.to(get_device()), _prepare(image, record, size).to(get_device())
+            )
     if layers:
         figures.update(gamma=_gamma_figure(layers, image), degrees=_depth_figure(layers))
     else:

@@ -32,6 +32,7 @@ class Job:
     amp: bool = False
     compile: bool = False
     auto_scale_lr: bool = False
+    device: str | None = None
     seed: int | None = None
     launcher: str = "none"
     show_dir: Path | None = None

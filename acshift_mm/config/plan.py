@@ -24,6 +24,7 @@ from ..backbones.presets import preset, random_start_note
 from ..checkpoint.read import Checkpoint, Settings
 from ..checkpoint.write import to_builtin_types
 from ..errors import InputError, format_list
+from .batch import share_batch
 from .differences import Difference, differences
 from .editor import ConfigEditor
 from .job import Job
@@ -38,8 +39,9 @@ _PLACE_OPTIONS = ("work_dir", "env_cfg")
 # What may differ between the parts of one run without being worth a word.
 _INCIDENTAL = (
     *(*_PLACE_OPTIONS, "load_from", "resume", "launcher", "starting_weights", "custom_imports"),
-    *("randomness.seed", "test_dataloader", "test_evaluator", "test_cfg"),
+    *("randomness.seed", "test_dataloader", "test_evaluator", "test_cfg", "recipe_batch"),
 )
+_INCIDENTAL_ENDINGS = ("outfile_prefix", "pin_memory", "persistent_workers")
 
 
 @dataclass
@@ -95,7 +97,11 @@ class Plan:
         if "config" not in earlier.record:
             return []
         found = differences(earlier.record["config"], self.cfg.to_dict())
-        return [d for d in found if not d.is_under(*_INCIDENTAL) and "outfile_prefix" not in d.key]
+        return [
+            d
+            for d in found
+            if not (d.is_under(*_INCIDENTAL) or d.key.endswith(_INCIDENTAL_ENDINGS))
+        ]
 
 
 def _is_place_option(key: str) -> bool:
@@ -182,6 +188,8 @@ def make_plan(task: str, job: Job, cfg: Config, last_checkpoint: Path | None) ->
     else:
         _start_backbone(editor, job)
     _choose_seed(cfg, job, checkpoint if resuming else None)
+    if job.training:
+        share_batch(editor, checkpoint if resuming else None)
     weights = weights_of(editor.backbone)
     if checkpoint and (resuming or not job.training):
         cfg.starting_weights = checkpoint.record.get("starting_weights")

@@ -116,7 +116,7 @@ def replace_backbone(editor: ConfigEditor, new: Settings) -> None:
     """Swap the layers and leave the starting weights."""
     owner, old = backbone_owner(editor.cfg), editor.backbone
     editor.replace(owner, "backbone", _carried_over(editor.cfg, old, new))
-    editor.note(f"backbone: {describe(old)} → {describe(editor.backbone)}")
+    editor.note(f"backbone: {describe(old)} -> {describe(editor.backbone)}")
     _fit_channels(editor, old, editor.backbone)
     if (owner.get("roi_head") or {}).get("shared_head"):
         editor.note("Note: roi_head.shared_head stays the last stage of a plain ResNet.")

@@ -196,6 +196,18 @@ def read_image(
         return opened.rgb(ignore_exif)
 
 
+def read_reduced(name: str | Path, side: int) -> Image.Image:
+    """``read_image``, shrunk to fit a square. A large JPEG is decoded at a fraction of its size."""
+    with _opened(name) as opened:
+        if opened.image:
+            longest = max(opened.image.size)
+            width, height = (max(each * side // longest, 1) for each in opened.image.size)
+            opened.image.draft(None, (width, height))
+        image = opened.rgb(ignore_exif=False)
+    image.thumbnail((side, side))
+    return image
+
+
 def to_bgr(image: Image.Image) -> np.ndarray:
     """As OpenMMLab holds an image. In strips, as Pillow would make two whole copies on the way."""
     pixels, rows = np.empty((image.height, image.width, 3), np.uint8), 1024

@@ -1,5 +1,6 @@
 """Watch a model while it trains: divergence, and how much ACNet's branches contribute."""
 
+import math
 from typing import Any
 
 import torch
@@ -42,8 +43,9 @@ class BranchShares:
     def _mean(self, row: int) -> dict[str, float]:
         if not self.latest:
             return {}
-        means = torch.stack(list(self.latest.values())).mean(0)[row]
-        return dict(zip(BRANCHES, means.tolist(), strict=True))
+        means = torch.stack(list(self.latest.values())).mean(0)[row].tolist()
+        measured = all(map(math.isfinite, means))  # Not in a step that overflowed.
+        return dict(zip(BRANCHES, means, strict=True)) if measured else {}
 
     def mean(self) -> dict[str, float]:
         """Each branch's share of the output, over the layers that train."""

@@ -8,9 +8,9 @@ from mmengine.runner import Runner
 from torch import nn
 
 from ..checkpoint.read import Settings
-from ..checkpoint.write import all_finite
 from ..compat.seeded_batches import seed_generators
 from .health import BranchShares, diverged
+from .overflow import OverflowWatch
 from .work_dir import WorkDir
 
 
@@ -38,12 +38,14 @@ class SeedHook(Hook):
 class HealthHook(Hook):
     """Stops a run whose loss diverges, and logs the shares of ACNet's branches."""
 
-    priority = "NORMAL"  # Before the logger.
+    priority = "ABOVE_NORMAL"  # Before the logger, and before an average of the weights.
 
     def __init__(self, model: nn.Module, work_dir: WorkDir, interval: int) -> None:
         self.shares, self.work_dir, self.interval = BranchShares(model), work_dir, interval
+        self.overflow = OverflowWatch(model)
 
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: object = None) -> None:
+        self.overflow.before_step(getattr(runner.optim_wrapper, "loss_scaler", None))
         if (batch_idx + 1) % self.interval == 0 or runner.iter + 1 == runner.max_iters:
             self.shares.arm()
 
@@ -54,7 +56,8 @@ class HealthHook(Hook):
         data_batch: object = None,
         outputs: Settings | None = None,
     ) -> None:
-        if outputs and "loss" in outputs and not all_finite([outputs["loss"]]):
+        loss = (outputs or {}).get("loss")
+        if loss is not None and not self.overflow.can_go_on(loss, runner.iter + 1):
             rate = max(max(rates) for rates in runner.optim_wrapper.get_lr().values())
             amp = "Amp" in type(runner.optim_wrapper).__name__
             raise diverged(runner.iter + 1, rate, amp, self.work_dir.last_good())

@@ -22,6 +22,7 @@ class Inference:
     score_thr: float = 0.3
     gallery: list[Path] = field(default_factory=list)
     top_k: int = 10
+    device: str | None = None
 
 
 @dataclass

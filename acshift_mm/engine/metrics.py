@@ -3,15 +3,14 @@
 import platform
 import sys
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
-
-import torch
 
 from ..checkpoint.read import Settings
 from ..checkpoint.write import to_builtin_types
 from ..config.plan import Plan
 from ..version import __version__
+from .device import device_name, peak_memory_mb
+from .precision import asks_for_amp
 
 FORMAT_VERSION = 1
 _LIBRARIES = ("torch", "torchvision", "mmengine", "mmcv", "mmdet", "mmpretrain", "torchreid")
@@ -27,17 +26,6 @@ class Outcome:
     checkpoint: Path | None = None
 
 
-def peak_memory_mb() -> int | None:
-    """Of tensors on a GPU, and of the whole process on a CPU. Unknown on Windows."""
-    if torch.cuda.is_available():
-        return round(torch.cuda.max_memory_allocated() / 2**20)
-    if sys.platform == "win32":
-        return None
-    resource = import_module("resource")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return round(peak / (2**20 if sys.platform == "darwin" else 2**10))
-
-
 def metrics_content(plan: Plan, outcome: Outcome) -> Settings:
     versions = {n: str(sys.modules[n].__version__) for n in _LIBRARIES if n in sys.modules}
     content = dict(
@@ -50,6 +38,8 @@ def metrics_content(plan: Plan, outcome: Outcome) -> Settings:
         starting_weights=plan.cfg.starting_weights,
         checkpoint=outcome.checkpoint or plan.job.checkpoint,
         **outcome.facts,
+        device=device_name(),
+        amp=plan.job.amp or asks_for_amp(plan.cfg.get("optim_wrapper") or {}),
         peak_memory_mb=peak_memory_mb(),
         versions=dict(acshift_mm=__version__, python=platform.python_version(), **versions),
     )

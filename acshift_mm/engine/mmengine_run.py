@@ -9,16 +9,22 @@ from ..config.plan import Plan
 from ..errors import ImageError
 from .checkpointing import best_checkpoints
 from .metrics import Outcome
-from .runner import SafeRunner, amp_settings
+from .precision import asks_for_amp, extract_features_in_half, use_amp
+from .runner import SafeRunner
 from .speed import compile_backbone
 from .work_dir import WorkDir
 
 
-def runner_for(plan: Plan, work_dir: WorkDir) -> SafeRunner:
+def trains_in_half(plan: Plan) -> bool:
+    """By ``--amp``, or by a config that may have been written for another device."""
+    return plan.job.training and (plan.job.amp or asks_for_amp(plan.cfg.get("optim_wrapper") or {}))
+
+
+def runner_for(plan: Plan, work_dir: WorkDir, kind: type[SafeRunner]) -> SafeRunner:
     """Applies the flags, and leaves out the loops that the job does not need."""
     cfg, job = plan.cfg, plan.job
-    if job.amp and job.training:
-        cfg.optim_wrapper.update(amp_settings())
+    if trains_in_half(plan):
+        use_amp(cfg.optim_wrapper)
     if job.auto_scale_lr:
         cfg.merge_from_dict({"auto_scale_lr.enable": True})
     unused = ["test_dataloader", "test_cfg", "test_evaluator"]
@@ -34,10 +40,12 @@ def runner_for(plan: Plan, work_dir: WorkDir) -> SafeRunner:
         if node.get("num_workers") == 0:
             node.persistent_workers = False
     read_with_our_loader(cfg)
-    runner = SafeRunner.from_cfg(cfg)
+    runner = kind.from_cfg(cfg)
     runner.attach(work_dir, plan.checkpoint, plan.resuming, plan)
     if job.compile:
         compile_backbone(runner.backbone)
+    if job.amp and not job.training:
+        extract_features_in_half(runner.model)
     return runner
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import torch
 from mmengine.device import get_device
 from mmengine.dist import broadcast_object_list, init_dist, is_distributed
 
@@ -35,8 +36,10 @@ def join_ranks(launcher: str, settings: dict[str, Any]) -> None:
         return
     if get_device() == "cpu":
         cpu_training.join_group(launcher)
-    else:
-        init_dist(launcher, **settings)
+        return
+    if get_device() == "cuda" and not torch.distributed.is_nccl_available():  # As on Windows.
+        settings = dict(settings, backend="gloo")
+    init_dist(launcher, **settings)
 
 
 def on_first_rank(action: Callable[[], T]) -> T:

@@ -22,11 +22,13 @@ from ..backbones.arguments import pretrained_entry
 from ..backbones.weights import backbone_in, load_backbone, load_model
 from ..checkpoint.read import Checkpoint, Settings
 from ..compat import cpu_training
+from ..compat.device_choice import before_peak_is_reset
 from ..compat.late_removal import redirect_removals
 from ..compat.seeded_batches import seed_each_batch
 from ..config.plan import Plan
 from . import resume
 from .checkpointing import checkpoint_hooks, find_best_again, without_history
+from .device import peak_memory_mb
 from .hooks import HealthHook, ProgressHook, SeedHook, counts_epochs
 from .work_dir import WorkDir
 
@@ -38,13 +40,6 @@ _NOISE = ("is skipped since", "will be deprecated in future")
 def _is_short(record: logging.LogRecord) -> bool:
     message = record.getMessage()
     return not (message.startswith(_LONG_MESSAGES) or any(part in message for part in _NOISE))
-
-
-def amp_settings() -> Settings:
-    """What an ``optim_wrapper`` needs for mixed precision on this device."""
-    if get_device() == "cpu":
-        return dict(type=cpu_training.CpuAmpOptimWrapper.__name__)
-    return dict(type="AmpOptimWrapper", loss_scale="dynamic")
 
 
 class SafeRunner(Runner):
@@ -74,6 +69,7 @@ class SafeRunner(Runner):
         self.progress = ProgressHook()
         for hook in (SeedHook(), self.health, self.progress):
             self.register_hook(hook)
+        before_peak_is_reset(self.log_processor, peak_memory_mb)
 
     @property
     def bare_model(self) -> nn.Module:
@@ -87,7 +83,11 @@ class SafeRunner(Runner):
     def final_checkpoint(self) -> Path | None:
         return self._saved[1] if self._saved and self._saved[0] == self.iter else None
 
+    def choose_layout(self, model: nn.Module) -> None:
+        """A task sets memory formats here, before DDP lays out its buckets."""
+
     def wrap_model(self, model_wrapper_cfg: Settings | None, model: nn.Module) -> nn.Module:
+        self.choose_layout(model)
         if self.distributed and get_device() == "cpu":
             find_unused = self.cfg.get("find_unused_parameters", False)
             return cpu_training.wrap(model, model_wrapper_cfg, find_unused)

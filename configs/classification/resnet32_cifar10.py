@@ -18,3 +18,5 @@ train_dataloader = dict(batch_size=128)
 val_dataloader = dict(batch_size=128)
 test_dataloader = val_dataloader
 auto_scale_lr = dict(enable=True, base_batch_size=128)
+# Where several GPUs would exceed the total, each takes its share of it.
+recipe_batch = dict(per_gpu=128, total=128)

@@ -6,3 +6,5 @@ custom_imports = dict(imports=["acshift_mm"])
 train_cfg = dict(max_epochs=120)
 param_scheduler = dict(milestones=[30, 60, 90, 105])
 auto_scale_lr = dict(enable=True, base_batch_size=256)
+# Where several GPUs would exceed the total, each takes its share of it.
+recipe_batch = dict(per_gpu=32, total=256)

@@ -19,7 +19,7 @@ def test_a_family_in_one_file_swaps_trains_resumes_and_infers(tiny_config, shape
     said = run_python(
         COMMANDS.format(config=str(tiny_config), data=str(shapes), work=str(tmp_path))
     )
-    assert "→ ToyNet(depth=50, kernel=5)" in said and "ToyNet starts from random weights" in said
+    assert "-> ToyNet(depth=50, kernel=5)" in said and "ToyNet starts from random weights" in said
     assert_same_weights(tmp_path / "parts/epoch_2.pth", tmp_path / "whole/epoch_2.pth")
     state = opened(tmp_path / "parts/epoch_2.pth")["state_dict"]
     assert state["backbone.layer1.0.conv2.weight"].shape == (4, 1, 5, 5)

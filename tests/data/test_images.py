@@ -16,7 +16,7 @@ from acshift_mm.data.image_check import check_images
 from acshift_mm.data.image_files import images_in, list_images
 from acshift_mm.data.image_formats import pillow_formats
 from acshift_mm.data.image_loader import LoadImageFromFile
-from acshift_mm.data.images import Header, read_header, read_image, to_8_bits
+from acshift_mm.data.images import Header, read_header, read_image, read_reduced, to_8_bits
 from acshift_mm.errors import ImageError, InputError
 
 RGB = np.random.default_rng(0).integers(0, 256, (40, 64, 3), np.uint8)
@@ -173,3 +173,15 @@ def test_further_pages_and_alpha_get_a_note(tmp_path, capsys):
     said = capsys.readouterr().out
     assert "the first is read" in said and "alpha" in said
     np.testing.assert_array_equal(read_image(path), RGB)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_reduced_photo_is_the_whole_one_shrunk(tmp_path, suffix, orientation):
+    photo = Image.fromarray(np.random.default_rng(0).integers(256, size=(6, 9, 3), dtype=np.uint8))
+    (exif := Image.Exif())[274] = orientation
+    photo.resize((1800, 1200), Image.BICUBIC).save(path := tmp_path / f"photo.{suffix}", exif=exif)
+    (expected := read_image(path)).thumbnail((300, 300))
+    actual = read_reduced(path, 300)
+    assert actual.size == expected.size == ((300, 200) if orientation == 1 else (200, 300))
+    assert np.abs(np.asarray(actual, float) - np.asarray(expected)).mean() < 2

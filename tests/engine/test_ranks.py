@@ -9,8 +9,14 @@ import torch
 from tests.helpers import ROOT, cli, read_json, scores
 
 
-def torchrun(*arguments):
-    start = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc_per_node=2"]
+def torchrun(*arguments, ranks=2):
+    start = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        f"--nproc_per_node={ranks}",
+    ]
     command = [*start, "--local-addr=127.0.0.1", ROOT / "tools/train.py", *arguments]
     subprocess.run([*map(str, command), "--launcher", "pytorch"], check=True)
 

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from ...checkpoint.write import to_builtin_types
+from ...engine.device import choose_device, device_name, on_cuda, refuse_mps
 from ...engine.speed import keep_freed_memory
 from ...files import write_json
 from ...messages import say
@@ -36,11 +37,12 @@ class Settings:
     mask_rcnn: bool = False
     amp: bool = False
     compile: bool = False
+    device: str | None = None
 
 
 def _machine() -> dict[str, Any]:
     cpu = f"{platform.machine()} CPU with {torch.backends.cpu.get_cpu_capability()}"
-    device = torch.cuda.get_device_name() if torch.cuda.is_available() else cpu
+    device = device_name() if on_cuda() else cpu
     threads, version = torch.get_num_threads(), str(torch.__version__)
     return dict(device=device, threads=threads, torch=version, cpu_kernels=support.describe())
 
@@ -61,6 +63,8 @@ def _case(
 
 
 def benchmark(settings: Settings) -> None:
+    choose_device(settings.device)
+    refuse_mps("benchmark, which needs the peak of memory,")
     contenders, folder = choose(settings.backbones), settings.out_dir
     folder.mkdir(parents=True, exist_ok=True)
     keep_freed_memory()

@@ -47,7 +47,7 @@ def as_table(rows: Sequence[Row]) -> str:
     lines = [
         [
             row["name"],
-            _cell(row["time"], 1000, 0),
+            _cell(row["time"], 1000, 1),
             *(_cell(row.get(key), 1, 2) for key in ("to_resnet", "to_unshifted")),
             f"{row['memory_mb']:.0f}",
             row["layout"],

@@ -1,7 +1,6 @@
 """One contender's training or inference step, on drawn inputs."""
 
 import logging
-from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 
 from ...backbones.deploy import fold
 from ...config.loading import load_config
+from ...engine.precision import autocast
 from ...engine.speed import compile_backbone
 from .contenders import Contender
 
@@ -122,7 +122,7 @@ class Step:
 
     def __call__(self) -> None:
         with self.contender.path(), torch.set_grad_enabled(self.training):
-            with torch.autocast(self.device) if self.amp else nullcontext():
+            with autocast(self.amp):
                 result = self._forward()
             if self.training:
                 result.backward()

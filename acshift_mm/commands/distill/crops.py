@@ -15,7 +15,7 @@ from torchvision import transforms
 
 from ...data.image_check import check_images
 from ...data.image_files import images_in
-from ...data.images import read_image
+from ...data.images import read_reduced
 from ...errors import InputError
 from ...messages import say
 
@@ -26,10 +26,10 @@ _WIDTHS, _KEPT = 5, 512
 _MOST_HELD_OUT = 32
 
 
-def _read_or_skip(path: Path) -> Image.Image | None:
+def _read_or_skip(path: Path, side: int = 1) -> Image.Image | None:
     """One damaged file among a million must not end a day's run."""
     try:
-        return read_image(path)
+        return read_reduced(path, side)
     except InputError as error:
         say(f"Skipped: {error}")
         return None
@@ -74,10 +74,9 @@ class Crops(Dataset[Tensor]):
                 return self._kept[number]
             if number in self._unreadable:
                 continue
-            if (image := _read_or_skip(self.paths[number])) is None:
+            if (image := _read_or_skip(self.paths[number], _WIDTHS * self.size)) is None:
                 self._unreadable.add(number)
                 continue
-            image.thumbnail((_WIDTHS * self.size,) * 2)
             if len(self.paths) <= _KEPT:
                 self._kept[number] = image
             return image

@@ -11,12 +11,15 @@ from mmengine.hooks import Hook
 from torch import Tensor
 from torch.utils.data import DataLoader, Sampler
 
-from ...engine.runner import SafeRunner, amp_settings
+from ...engine.device import on_cuda, spare_cores
+from ...engine.precision import use_amp
+from ...engine.runner import SafeRunner
 from .crops import Crops
 from .model import Distiller
 from .settings import Settings
 
 _ROUND, _WARM_UP, _DECAY_FROM, _NORM_RATE = 250, 0.03, 0.3, 5
+_MOST_WORKERS = 8  # Each keeps its own copy of a small set of images.
 
 
 class _FreshCrops(Sampler[int]):
@@ -77,21 +80,25 @@ def runner_for(
 ) -> SafeRunner:
     rounds = math.ceil(settings.steps / _ROUND)
     length = math.ceil(settings.steps / rounds)
+    workers = min(spare_cores(), _MOST_WORKERS) if settings.workers is None else settings.workers
     loader = DataLoader(
         crops,
         settings.batch_size,
         sampler=_FreshCrops(length * settings.batch_size),
         collate_fn=_collate,
-        # On a CPU, workers would take cores from the networks.
-        num_workers=4 if model.backbone.conv1.weight.is_cuda else 0,
+        num_workers=workers,
+        persistent_workers=workers > 0,
+        pin_memory=on_cuda(),
     )
     optimizer = dict(optimizer=_optimizer(model, settings.lr))
+    if settings.amp:
+        use_amp(optimizer)
     return SafeRunner(
         model,
         str(settings.folder()),
         train_dataloader=loader,
         train_cfg=dict(by_epoch=True, max_epochs=rounds),
-        optim_wrapper=optimizer | (amp_settings() if settings.amp else {}),
+        optim_wrapper=optimizer,
         param_scheduler=_schedule(rounds * length),
         default_hooks=dict(
             checkpoint=dict(type="CheckpointHook", interval=1, max_keep_ckpts=1),
@@ -100,6 +107,7 @@ def runner_for(
         custom_hooks=[_AfterRound(after_round)],
         log_processor=dict(window_size=50),
         launcher=settings.launcher,
+        env_cfg=dict(cudnn_benchmark=True),
         randomness=dict(seed=settings.seed),
         cfg=Config(),
     )

@@ -25,6 +25,8 @@ class Settings:
     lr: float = 1e-3
     seed: int = 0
     amp: bool = False
+    workers: int | None = None
+    device: str | None = None
     resume: bool = False
     launcher: str = "none"
     cfg_options: dict[str, Any] = field(default_factory=dict)

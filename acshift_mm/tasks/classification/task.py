@@ -4,13 +4,17 @@ from pathlib import Path
 
 import torch
 from mmengine.config import Config
+from torch import nn
 
+from ...backbones.weights import backbone_in
 from ...checkpoint.read import Settings
 from ...config.job import Job
 from ...config.plan import Plan
 from ...engine.dataset_images import check_dataset_images
+from ...engine.device import on_cuda
 from ...engine.metrics import Outcome
 from ...engine.mmengine_run import runner_for, train_or_test
+from ...engine.runner import SafeRunner
 from ...engine.speed import runs_channels_last
 from ...engine.work_dir import WorkDir
 from ...messages import table
@@ -22,6 +26,12 @@ from .infer import infer as infer
 
 HEADLINE = {"accuracy/top1": "top-1"}
 FLAGS = ("backbone", "backbone_weights", "amp", "compile", "auto_scale_lr", "launcher", "top_k")
+
+
+class _Runner(SafeRunner):
+    def choose_layout(self, model: nn.Module) -> None:
+        if runs_channels_last(backbone := backbone_in(model)):
+            backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def choose_data(cfg: Config, job: Job) -> None:
@@ -48,12 +58,12 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
     for loop in ("train", "val", "test"):
         if loader := plan.cfg.get(f"{loop}_dataloader"):  # As mmpretrain's tools do.
             loader.setdefault("collate_fn", dict(type="default_collate"))
-    runner = runner_for(plan, work_dir)
+            loader.setdefault("persistent_workers", bool(loader.get("num_workers")))
+            if on_cuda():
+                loader.setdefault("pin_memory", True)
+    runner = runner_for(plan, work_dir, _Runner)
     if not data:
         check_dataset_images(runner, plan)
-    # DDP has already laid out its buckets.
-    if runs_channels_last(runner.backbone) and not runner.distributed:
-        runner.backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     outcome = train_or_test(runner, classes, _summarize, _as_fractions)
     outcome.facts["data"] = data
     return outcome

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from mmengine.config import Config
 from mmengine.device import get_device
+from torch import nn
 
 from ...checkpoint.read import Checkpoint
 from ...compat import mmcv_ops
@@ -13,7 +14,8 @@ from ...config.pipelines import loader_in
 from ...config.plan import Plan
 from ...engine.dataset_images import check_dataset_images
 from ...engine.metrics import Outcome
-from ...engine.mmengine_run import runner_for, train_or_test
+from ...engine.mmengine_run import runner_for, train_or_test, trains_in_half
+from ...engine.runner import SafeRunner
 from ...engine.work_dir import WorkDir
 from ...errors import InputError
 from ...messages import say
@@ -27,6 +29,12 @@ from .pictures import PictureHook
 
 HEADLINE = {"coco/bbox_mAP": "box AP", "coco/segm_mAP": "mask AP"}
 FLAGS = (*TASK_FLAGS, "score_thr")
+
+
+class _Runner(SafeRunner):
+    def choose_layout(self, model: nn.Module) -> None:
+        if get_device() == "cpu":
+            use_channels_last(model)
 
 
 def choose_data(cfg: Config, job: Job) -> None:
@@ -55,12 +63,13 @@ def _warn_of_long_warm_up(cfg: Config, steps: int) -> None:
 
 def run(plan: Plan, work_dir: WorkDir) -> Outcome:
     cfg, job = plan.cfg, plan.job
-    if job.amp and job.training and get_device() == "cpu" and not mmcv_ops.in_use():
-        raise InputError("On a CPU, --amp is bfloat16, which compiled mmcv lacks. Leave it out.")
+    if trains_in_half(plan) and get_device() == "cpu" and not mmcv_ops.in_use():
+        raise InputError(
+            "On a CPU, mixed precision is bfloat16, which compiled mmcv lacks. Leave out --amp and "
+            "AmpOptimWrapper."
+        )
     classes, data, checked = check_data(plan)
-    runner, loop = runner_for(plan, work_dir), "val" if job.training else "test"
-    if get_device() == "cpu" and not runner.distributed:  # DDP has already laid out its buckets.
-        use_channels_last(runner.model)
+    runner, loop = runner_for(plan, work_dir, _Runner), "val" if job.training else "test"
     if job.show_dir:
         ignore_exif = loader_in(cfg[f"{loop}_dataloader"]).ignores_exif
         runner.register_hook(PictureHook(job.show_dir, ignore_exif))

@@ -17,6 +17,7 @@ from ...checkpoint.read import Checkpoint, read_checkpoint
 from ...config.job import Job
 from ...config.loading import section
 from ...config.plan import Plan
+from ...engine.device import refuse_mps
 from ...engine.inference import Inference
 from ...engine.metrics import Outcome
 from ...engine.work_dir import WorkDir
@@ -82,6 +83,7 @@ def _train(plan: Plan, work_dir: WorkDir, graph: Data, first: int) -> Iterator[N
 
 def run(plan: Plan, work_dir: WorkDir) -> Outcome:
     cfg, job = plan.cfg, plan.job
+    refuse_mps("The graph task, which needs sparse tensors and float64,")
     if job.training and plan.checkpoint:
         raise InputError(
             "A graph model trains in seconds, from no checkpoint. Use a bare --resume."

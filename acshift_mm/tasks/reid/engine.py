@@ -16,10 +16,12 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.tensorboard import SummaryWriter
 
 from ...checkpoint.read import Checkpoint
-from ...checkpoint.write import all_finite
 from ...compat.torchreid_layouts import reid_module
 from ...config.differences import Difference
+from ...engine.device import on_cuda
 from ...engine.health import BranchShares, diverged
+from ...engine.overflow import OverflowWatch
+from ...engine.precision import autocast, grad_scaler
 from ...engine.resume import announce, load_optimizer
 from ...engine.work_dir import WorkDir
 from ...errors import InputError
@@ -63,8 +65,7 @@ class TriNetEngine(Engine):
             self.model = DistributedDataParallel(model, broadcast_buffers=False)
         self.optimizer = _optimizer(model, schedule)
         self.register_model("model", self.model, self.optimizer)
-        scaler = getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler)  # Moved in torch 2.3.
-        self.scaler = scaler(enabled=amp and self.device == "cuda")
+        self.scaler, self.overflow = grad_scaler(amp), OverflowWatch(model)
         self.collapse, self.shares = CollapseWatch(loss), BranchShares(model)
         self.step, self.seconds = 0, 0.0
         self.checkpoint: Path | None = None
@@ -73,13 +74,15 @@ class TriNetEngine(Engine):
         """torchreid would unfreeze every layer here."""
 
     def forward_backward(self, data: dict[str, Any]) -> dict[str, float]:
-        images, labels = (part.to(self.device) for part in self.parse_data_for_train(data))
+        parts, pinned = self.parse_data_for_train(data), on_cuda()
+        images, labels = (part.to(self.device, non_blocking=pinned) for part in parts)
         norms, others = self.optimizer.param_groups
         others["lr"] = self.schedule.rate(self.step)
         norms["lr"] = others["lr"] * self.schedule.norm_lr_factor
         if self.step % _PRINT_EVERY == 0 or self.step + 1 == self.schedule.steps:
             self.shares.arm()
-        with torch.autocast(self.device) if self.amp else nullcontext():
+        self.overflow.before_step(self.scaler)
+        with autocast(self.amp):
             scores, features = self.model(images)
         loss, distance = triplet_loss(features, labels, self.loss)
         report = dict(triplet=loss.item(), distance=distance.item())
@@ -87,7 +90,7 @@ class TriNetEngine(Engine):
             entropy = F.cross_entropy(scores, labels, label_smoothing=self.loss.label_smoothing)
             loss = loss + self.loss.cross_entropy * entropy
             report["cross_entropy"] = entropy.item()
-        if not all_finite([loss]):
+        if not self.overflow.can_go_on(loss, self.step + 1):
             raise diverged(self.step + 1, others["lr"], self.amp, self.work_dir.last_good())
         if message := self.collapse.message(report["triplet"], report["distance"]):
             if scores is None:

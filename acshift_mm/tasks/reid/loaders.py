@@ -13,6 +13,7 @@ from torchvision import transforms
 
 from ...checkpoint.known_weights import RGB
 from ...compat.torchreid_layouts import reid_module
+from ...engine.device import on_cuda
 from ...errors import InputError
 from .crops import Crop, Splits
 from .settings import Data
@@ -76,7 +77,8 @@ class _Crops(Dataset):
 def plain_loader(crops: list[Crop], read: Callable, data: Data) -> DataLoader:
     """Prepares images as torchreid's ``FeatureExtractor`` does."""
     steps = transforms.Compose([transforms.Resize(data.size), transforms.ToTensor(), _NORMALIZE])
-    return DataLoader(_Crops(crops, read, steps), batch_size=32, num_workers=data.workers)
+    dataset = _Crops(crops, read, steps)
+    return DataLoader(dataset, batch_size=32, num_workers=data.workers, pin_memory=on_cuda())
 
 
 def _augmentation(data: Data) -> Callable:
@@ -109,7 +111,7 @@ class TripletDataManager(DataManager):
             _Crops(train, splits.read, _augmentation(data)),
             batch_sampler=self.batches,
             num_workers=data.workers,
-            pin_memory=torch.cuda.is_available(),
+            pin_memory=on_cuda(),
         )
         tested = dict(query=splits.query, gallery=splits.gallery)
         loaders = {name: plain_loader(crops, splits.read, data) for name, crops in tested.items()}

@@ -1,7 +1,6 @@
 """Embeddings, each query's nearest gallery images, and a picture of them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,7 @@ from PIL import Image, ImageOps
 from torch import Tensor, nn
 
 from ...checkpoint.write import all_finite
+from ...engine.precision import autocast
 from ...errors import InputError
 from ...files import atomic
 from .crops import Crop
@@ -27,7 +27,7 @@ _CELL = (64, 128)
 @torch.no_grad()
 def embed(model: nn.Module, crops: list[Crop], read: Callable, data: Data, amp: bool) -> Tensor:
     model.eval()
-    with torch.autocast(get_device()) if amp else nullcontext():
+    with autocast(amp):
         batches = plain_loader(crops, read, data)
         features = torch.cat([model(batch["img"].to(get_device())).cpu() for batch in batches])
     if not all_finite([features]):

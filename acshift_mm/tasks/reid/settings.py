@@ -51,7 +51,7 @@ class Schedule:
     def __post_init__(self) -> None:
         if min(self.steps, self.save_every) < 1 or not 0 <= self.decay_after < 1:
             raise InputError(
-                "schedule.steps and save_every must be 1 or more, and 0 ≤ decay_after < 1."
+                "schedule.steps and save_every must be 1 or more, and 0 <= decay_after < 1."
             )
 
     def rate(self, step: int) -> float:

@@ -61,9 +61,11 @@ def exportable(cfg: Config, checkpoint: Checkpoint) -> Exportable:
     return Exportable(load(cfg.model, checkpoint), "embeddings", RGB)
 
 
-def _place(model: ReidModel, job: Job) -> None:
+def _place(model: ReidModel, plan: Plan) -> None:
+    # All images have one size, so cuDNN's search for kernels pays.
+    torch.backends.cudnn.benchmark = plan.cfg.get("env_cfg", {}).get("cudnn_benchmark", True)
     model.to(get_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
-    if job.compile:
+    if plan.job.compile:
         compile_backbone(model.backbone)
 
 
@@ -89,7 +91,7 @@ def _train(plan: Plan, work_dir: WorkDir, splits: Splits, data: Data) -> tuple[R
         weights.free_tensors()
     else:
         model.init_weights()
-    _place(model, plan.job)
+    _place(model, plan)
     engine = TriNetEngine(manager, model, loss, schedule, plan.job.amp, work_dir)
     if checkpoint:
         if plan.resuming:
@@ -145,7 +147,7 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
     say(str(splits))
     if tested:
         model, outcome = load(cfg.model, tested), Outcome({}, {}, "")
-        _place(model, job)
+        _place(model, plan)
         work_dir.start(plan, [])
     else:
         model, outcome = _train(plan, work_dir, splits, data)

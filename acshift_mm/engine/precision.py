@@ -1,0 +1,72 @@
+"""Mixed precision: float16 with a gradient scaler on a GPU, and bfloat16 without one on a CPU."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+
+import torch
+from mmengine.device import get_device
+from torch import Tensor, nn
+from torch.cuda.amp import GradScaler
+from torch.utils._pytree import tree_map_only
+
+from ..checkpoint.read import Settings
+from ..checkpoint.write import all_finite
+from ..compat.cpu_training import CpuAmpOptimWrapper
+from ..errors import InputError
+from .device import refuse_mps
+
+_GPU_WRAPPER, _CPU_WRAPPER = "AmpOptimWrapper", CpuAmpOptimWrapper.__name__
+
+
+def autocast(amp: bool) -> AbstractContextManager[object]:
+    return torch.autocast(get_device()) if amp else nullcontext()
+
+
+def _needs_scaler() -> bool:
+    return torch.autocast(get_device()).fast_dtype == torch.float16
+
+
+def grad_scaler(amp: bool) -> GradScaler:
+    """One that does nothing, where none is needed."""
+    general = getattr(torch.amp, "GradScaler", None)  # From PyTorch 2.3.
+    make = partial(general, get_device()) if general else GradScaler
+    return make(enabled=amp and _needs_scaler())
+
+
+def asks_for_amp(optim_wrapper: Settings) -> bool:
+    kind = optim_wrapper.get("type")
+    return getattr(kind, "__name__", kind) in (_GPU_WRAPPER, _CPU_WRAPPER)
+
+
+def use_amp(optim_wrapper: Settings) -> None:
+    """In place. On a GPU, a config keeps its own ``loss_scale`` and ``dtype``."""
+    refuse_mps("Mixed precision")
+    if _needs_scaler():
+        optim_wrapper["type"] = _GPU_WRAPPER
+        optim_wrapper.setdefault("loss_scale", "dynamic")
+    else:
+        optim_wrapper["type"] = _CPU_WRAPPER
+        for key in ("loss_scale", "dtype"):
+            optim_wrapper.pop(key, None)
+
+
+def _widen(maps: Tensor) -> Tensor:
+    if not all_finite([maps]):
+        raise InputError("The feature maps overflow in half precision. Score without --amp.")
+    return maps.float() if maps.is_floating_point() else maps
+
+
+def _extract_in_half(extract: Callable[..., object], *args: object, **kwargs: object) -> object:
+    with autocast(True):
+        features = extract(*args, **kwargs)
+    return tree_map_only(Tensor, _widen, features)
+
+
+def extract_features_in_half(model: nn.Module) -> None:
+    """For scoring: the backbone and the neck. The heads stay in float32, because half precision
+    would round boxes to whole pixels and tie scores, and mmcv's NMS does not take it.
+    """
+    for module in model.modules():
+        if extract := getattr(module, "extract_feat", None):
+            vars(module)["extract_feat"] = partial(_extract_in_half, extract)
