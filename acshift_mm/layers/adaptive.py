@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ..eager import has_global_hooks, is_eager, is_hooked
 from .branches import BRANCHES, AdaptiveLayer
-from .fused_adaptive import Geometry, Weights, fused_adaptive
+from .fused_adaptive import DEVICES, Geometry, Weights, fused_adaptive
 from .strided import strided_pointwise
 
 
@@ -143,7 +143,7 @@ class AdaptiveConv2d(AdaptiveLayer):
         if not self.folds:
             return super().forward(x)
         conv = self.conv
-        if is_eager(x) and (weights := self._fusable_weights()):
+        if is_eager(x) and x.device.type in DEVICES and (weights := self._fusable_weights()):
             geometry = Geometry(conv.stride, conv.padding, conv.dilation, conv.groups)
             return fused_adaptive(x, geometry, weights)
         degrees = self.degrees({})

@@ -23,6 +23,8 @@ aten = torch.ops.aten
 # Folded kernels would add 5% to ResNet-50's training memory, most of it in the three largest.
 # Those are folded again in the backward pass.
 _MOST_TO_HOLD = 2**20
+# Other backends lack some of these operators, and so does `meta` in early releases.
+DEVICES = ("cpu", "cuda", "meta") if torch.__version__ >= "2.4" else ("cpu", "cuda")
 
 
 class Geometry(NamedTuple):

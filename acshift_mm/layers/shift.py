@@ -69,9 +69,8 @@ def _one_hot_kernel(
     for rows, columns in _pairs(offsets):
         taps += [4 - (3 * rows + columns) // step] * group
     taps += [4] * (channels - len(taps))
-    with torch.inference_mode(False):
-        kernel = torch.eye(9, dtype=dtype, device="cpu")[taps]
-        return kernel.view(channels, 1, 3, 3).to(device), step
+    kernel = torch.eye(9, device="cpu")[taps].view(channels, 1, 3, 3)
+    return kernel.to(device, dtype), step
 
 
 def _convolve(x: Tensor, offsets: Sequence[int], group: int) -> Tensor:
