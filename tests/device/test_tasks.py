@@ -12,12 +12,10 @@ from acshift_mm.compat import mmcv_ops
 from tests.engine.test_ranks import torchrun
 from tests.helpers import cli, interrupted, needs_compile, read_json, scores
 
-SPEEDS = [
-    pytest.param(
-        flags, id=" ".join(flags) or "plain", marks=[needs_compile] * ("--compile" in flags)
-    )
-    for flags in ([], ["--amp"], ["--compile"], ["--amp", "--compile"])
-]
+PLAIN, AMP = pytest.param([], id="plain"), pytest.param(["--amp"], id="amp")
+COMPILE = pytest.param(["--compile"], id="compile", marks=needs_compile)
+# Compiling takes most of the time, so a task does it once.
+SPEEDS = [PLAIN, AMP, pytest.param(["--amp", "--compile"], id="both", marks=needs_compile)]
 
 
 @pytest.fixture
@@ -109,7 +107,7 @@ def test_graphs(tmp_path, device):
     assert 0.5 < scores(tmp_path / "test")["graph/accuracy"] == pytest.approx(accuracy, abs=0.01)
 
 
-@pytest.mark.parametrize("speed", SPEEDS[:2])
+@pytest.mark.parametrize("speed", [PLAIN, AMP])
 def test_distillation(teacher_file, shapes, tmp_path, device, speed, monkeypatch):
     monkeypatch.setattr(descent, "_ROUND", 2)
     monkeypatch.setattr("acshift_mm.commands.distill._NORM_CROPS", 64)
@@ -153,7 +151,7 @@ def test_export(shallow, tiny_classifier, patterns, tmp_path, device, capsys):
     assert "ONNX Runtime is within" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("speed", [SPEEDS[1], SPEEDS[2]])
+@pytest.mark.parametrize("speed", [AMP, COMPILE])
 def test_benchmark(tmp_path, device, speed, monkeypatch):
     monkeypatch.setattr("acshift_mm.backbones.skeleton.DEPTHS", {50: (1,)})
     layouts = {"NCHW": torch.contiguous_format}  # Each is compiled anew.
