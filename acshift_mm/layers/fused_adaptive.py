@@ -10,6 +10,7 @@ Both Linears must be square, so that one product gives the gradients of both.
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import compress
 from typing import NamedTuple
 
 import torch
@@ -153,11 +154,15 @@ class _FusedAdaptive(torch.autograd.Function):
         with torch._C._DisableAutocast():
             if is_eager(grad) and torch._C._has_storage(grad) and not torch.is_grad_enabled():
                 return _backward(grad, x, geometry, w, saved[count:])
-            # Gradients that are batched, or that will be differentiated in turn.
-            leaves = [t for t, wanted in zip((x, x, *w), needed, strict=True) if wanted]
+            # Gradients that are batched, or that will be differentiated in turn. The aliases keep
+            # out a path through `x` to the same weights.
             with torch.enable_grad():
-                y = _by_autograd(x, geometry, w).to(grad.dtype)
-            found = iter(torch.autograd.grad(y, leaves, grad, create_graph=torch.is_grad_enabled()))
+                x, *aliases = (tensor.view_as(tensor) for tensor in (x, *w))
+                y = _by_autograd(x, geometry, Weights(*aliases)).to(grad.dtype)
+            leaves = compress((x, x, *aliases), needed)
+            found = iter(
+                torch.autograd.grad(y, [*leaves], grad, create_graph=torch.is_grad_enabled())
+            )
             return tuple(next(found) if wanted else None for wanted in needed)
 
 

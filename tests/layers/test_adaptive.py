@@ -64,7 +64,7 @@ def test_a_kernel_held_or_folded_anew_has_the_gradients_of_three_branches(
     x, results = torch.randn(2, 3, 5, 4, dtype=torch.float64, requires_grad=True), []
     inputs = [x, *layer.parameters()]
     for forward in (AdaptiveConv2d.forward, AdaptiveLayer.forward):
-        loss = forward(layer, x).pow(3).sum()
+        loss = forward(layer, forward(layer, x)).pow(3).sum()  # As with shared weights.
         plain = torch.autograd.grad(loss, inputs, retain_graph=True)
         first = torch.autograd.grad(loss, inputs, create_graph=True)
         results.append([plain, torch.autograd.grad(sum(g.square().sum() for g in first), inputs)])
