@@ -18,9 +18,10 @@ test: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 # Every task on DEVICE, and then the time of a step there. It downloads nothing once .venv exists.
-BENCHMARK = $(BIN)/python tools/benchmark.py --device $(DEVICE) --batch 2 --sizes $(SIZES) \
+BENCHMARK = $(BIN)/python tools/benchmark.py --device $(DEVICE) --batch 2 $(SIZES) \
 	--backbones torchvision:resnet50 acnet_r50 torchvision:resnet101 shift4c_r101
-SIZES ?= $(if $(filter cpu,$(DEVICE)),224,224 800x1333)
+# Without bfloat16 instructions, --amp is very slow on a CPU.
+SIZES = $(if $(filter cpu,$(DEVICE)),--sizes 64 --rounds 3)
 test-gpu: .venv/installed
 	$(BIN)/python -m pytest tests/device --device $(DEVICE) $(ARGS)
 	$(BENCHMARK) --out-dir outputs/benchmark_float32
