@@ -10,6 +10,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from ..backbones.presets import preset, preset_name
+from ..config import batch
 from ..config.editor import ConfigEditor
 from ..config.job import Job
 from ..config.loading import load_config
@@ -73,7 +74,9 @@ def compare(job: Job, backbones: list[str], seeds: int) -> None:
         swap(ConfigEditor(copy.deepcopy(cfg), job.cfg_options), preset(name), job.backbone_weights)
     folder = job.work_dir or Path("work_dirs", f"{Path(cfg.filename).stem}_compare")
     with WorkDir(folder).lock():
-        _hold_settings(folder, job, repr(cfg.to_dict()))
+        # Each run has one rank, so how ranks would share the batch is no setting of it.
+        settings = {key: value for key, value in cfg.to_dict().items() if key != batch.KEY}
+        _hold_settings(folder, job, repr(settings))
         results = _train_all(job, backbones, seeds, folder)
         comparison = Comparison(results, get_task(task_name(cfg)).HEADLINE)
         comparison.write(folder)

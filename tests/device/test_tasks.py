@@ -20,9 +20,14 @@ SPEEDS = [PLAIN, AMP, pytest.param(["--amp", "--compile"], id="both", marks=need
 
 @pytest.fixture
 def shallow(monkeypatch):
-    """One block per stage has every kind of layer, and compiles four times as fast."""
+    """One block has every kind of layer, and each further one takes as long to compile."""
     monkeypatch.setattr("acshift_mm.backbones.skeleton.DEPTHS", {50: (1,) * 4, 32: (1,) * 3})
     torch._dynamo.reset()
+
+
+def one_stage(stride=1):
+    settings = dict(num_stages=1, out_indices=[0], strides=[stride], dilations=[1])
+    return [f"model.backbone.{key}={value}" for key, value in settings.items()]
 
 
 def assert_opens_on_a_cpu(path):
@@ -59,6 +64,7 @@ def test_detection(shallow, tiny_config, shapes, tmp_path, device, speed):
     if device == "cpu" and "--amp" in speed and not mmcv_ops.in_use():
         pytest.skip("compiled mmcv has no bfloat16")
     run = [tiny_config, "--data-root", shapes, "--cfg-options", "train_cfg.max_epochs=1"]
+    run += [*one_stage(), "model.neck.in_channels=[16]", "model.neck.num_outs=5"]
     checkpoint = train_resume_score(run, "train_cfg.max_epochs=2", tmp_path, device, speed)
     image = min(shapes.rglob("*.png"))
     folders = infer_here_and_on_a_cpu(checkpoint, image, tmp_path, device, "--score-thr", 0)
@@ -69,12 +75,11 @@ def test_detection(shallow, tiny_config, shapes, tmp_path, device, speed):
 
 @pytest.mark.parametrize("speed", SPEEDS)
 def test_classification(shallow, tiny_classifier, patterns, tmp_path, device, speed):
-    (config := tmp_path / "shift.py").write_text(
-        tiny_classifier.read_text()
-        + 'model["backbone"] = dict(_delete_=True, type="ShiftResNet", depth=50, base_channels=8, '
-        'num_stages=2, out_indices=(1,))\nmodel["head"].update(in_channels=64)\n'
-    )
+    shift = 'dict(_delete_=True, type="ShiftResNet", depth=50, base_channels=4)'
+    text = f'{tiny_classifier.read_text()}model["backbone"] = {shift}\n'
+    (config := tmp_path / "shift.py").write_text(text)
     run = [config, "--data-root", patterns, "--cfg-options", "train_cfg.max_epochs=1"]
+    run += one_stage(stride=2)
     checkpoint = train_resume_score(run, "train_cfg.max_epochs=2", tmp_path, device, speed)
     folders = infer_here_and_on_a_cpu(checkpoint, patterns / "val/rings/000.png", tmp_path, device)
     found = (read_json(folder / "predictions.json")[0]["classes"] for folder in folders)
@@ -84,8 +89,7 @@ def test_classification(shallow, tiny_classifier, patterns, tmp_path, device, sp
 
 @pytest.mark.parametrize("speed", SPEEDS)
 def test_reid(shallow, tiny_reid, people, tmp_path, device, speed):
-    run = [tiny_reid, "--data-root", people, "--cfg-options", "model.backbone.num_stages=2"]
-    run += ["model.backbone.out_indices=[1]", "schedule.steps=3"]
+    run = [tiny_reid, "--data-root", people, "--cfg-options", "schedule.steps=3", *one_stage()]
     checkpoint = train_resume_score(run, "schedule.steps=6", tmp_path, device, speed)
     folders = infer_here_and_on_a_cpu(checkpoint, people / "query", tmp_path, device)
     here, on_a_cpu = (np.load(folder / "embeddings.npz")["embeddings"] for folder in folders)
