@@ -43,13 +43,17 @@ def shapes(tmp_path_factory):
     return root
 
 
+def _config_file(tmp_path_factory, name, text):
+    path = tmp_path_factory.mktemp("config") / name
+    path.write_text(text)
+    return path
+
+
 @pytest.fixture(scope="session")
 def tiny_config(tmp_path_factory):
     from tests.helpers import TINY_DETECTOR
 
-    path = tmp_path_factory.mktemp("config") / "tiny.py"
-    path.write_text(TINY_DETECTOR)
-    return path
+    return _config_file(tmp_path_factory, "tiny.py", TINY_DETECTOR)
 
 
 @pytest.fixture(scope="session")
@@ -77,9 +81,7 @@ def patterns(tmp_path_factory):
 def tiny_classifier(tmp_path_factory):
     from tests.helpers import TINY_CLASSIFIER
 
-    path = tmp_path_factory.mktemp("config") / "tiny_classifier.py"
-    path.write_text(TINY_CLASSIFIER)
-    return path
+    return _config_file(tmp_path_factory, "tiny_classifier.py", TINY_CLASSIFIER)
 
 
 @pytest.fixture(scope="session")
@@ -108,9 +110,7 @@ def people(tmp_path_factory):
 def tiny_reid(tmp_path_factory):
     from tests.helpers import TINY_REID
 
-    path = tmp_path_factory.mktemp("config") / "tiny_reid.py"
-    path.write_text(TINY_REID)
-    return path
+    return _config_file(tmp_path_factory, "tiny_reid.py", TINY_REID)
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..config.job import TASK_FLAGS, Job
 from ..config.plan import make_plan, place_run
-from ..engine.device import choose_device, refuse_mps
+from ..engine.device import choose_device
 from ..engine.metrics import Outcome, metrics_content
 from ..engine.ranks import check_launcher, join_ranks
 from ..engine.speed import keep_freed_memory
@@ -19,9 +19,7 @@ def run(job: Job) -> Outcome:
     job = replace(job)
     if job.demo and (job.data_root or job.train_ann or job.val_ann):
         raise InputError("--demo draws its own data. Leave it out to use yours.")
-    choose_device(job.device, job.launcher)
-    if job.amp:
-        refuse_mps("--amp")
+    choose_device(job.device, job.launcher, job.amp)
     check_launcher(job.launcher)
     keep_freed_memory()
     cfg = place_run(job)

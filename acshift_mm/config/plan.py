@@ -24,7 +24,7 @@ from ..backbones.presets import preset, random_start_note
 from ..checkpoint.read import Checkpoint, Settings
 from ..checkpoint.write import to_builtin_types
 from ..errors import InputError, format_list
-from .batch import share_batch
+from . import batch
 from .differences import Difference, differences
 from .editor import ConfigEditor
 from .job import Job
@@ -39,7 +39,7 @@ _PLACE_OPTIONS = ("work_dir", "env_cfg")
 # What may differ between the parts of one run without being worth a word.
 _INCIDENTAL = (
     *(*_PLACE_OPTIONS, "load_from", "resume", "launcher", "starting_weights", "custom_imports"),
-    *("randomness.seed", "test_dataloader", "test_evaluator", "test_cfg", "recipe_batch"),
+    *("randomness.seed", "test_dataloader", "test_evaluator", "test_cfg", batch.KEY),
 )
 _INCIDENTAL_ENDINGS = ("outfile_prefix", "pin_memory", "persistent_workers")
 
@@ -189,7 +189,7 @@ def make_plan(task: str, job: Job, cfg: Config, last_checkpoint: Path | None) ->
         _start_backbone(editor, job)
     _choose_seed(cfg, job, checkpoint if resuming else None)
     if job.training:
-        share_batch(editor, checkpoint if resuming else None)
+        batch.share_batch(editor, checkpoint if resuming else None)
     weights = weights_of(editor.backbone)
     if checkpoint and (resuming or not job.training):
         cfg.starting_weights = checkpoint.record.get("starting_weights")

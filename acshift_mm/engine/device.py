@@ -13,7 +13,7 @@ from ..errors import InputError
 _gpu_peak = 0
 
 
-def choose_device(name: str | None, launcher: str = "none") -> None:
+def choose_device(name: str | None, launcher: str = "none", amp: bool = False) -> None:
     """``name`` is ``--device``. MPS lacks too much to be the default, so a Mac's is its CPU."""
     global _gpu_peak
     default = "cpu" if device_choice.FOUND == "mps" else device_choice.FOUND
@@ -34,6 +34,8 @@ def choose_device(name: str | None, launcher: str = "none") -> None:
     device_choice.set_device(kind)
     if launcher != "none":
         refuse_mps("--launcher")
+    if amp:
+        refuse_mps("--amp")
     if number:
         torch.cuda.set_device(int(number))
     _gpu_peak = 0

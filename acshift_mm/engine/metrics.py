@@ -39,7 +39,7 @@ def metrics_content(plan: Plan, outcome: Outcome) -> Settings:
         checkpoint=outcome.checkpoint or plan.job.checkpoint,
         **outcome.facts,
         device=device_name(),
-        amp=plan.job.amp or asks_for_amp(plan.cfg.get("optim_wrapper") or {}),
+        amp=asks_for_amp(plan),
         peak_memory_mb=peak_memory_mb(),
         versions=dict(acshift_mm=__version__, python=platform.python_version(), **versions),
     )

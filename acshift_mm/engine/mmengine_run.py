@@ -15,15 +15,10 @@ from .speed import compile_backbone
 from .work_dir import WorkDir
 
 
-def trains_in_half(plan: Plan) -> bool:
-    """By ``--amp``, or by a config that may have been written for another device."""
-    return plan.job.training and (plan.job.amp or asks_for_amp(plan.cfg.get("optim_wrapper") or {}))
-
-
 def runner_for(plan: Plan, work_dir: WorkDir, kind: type[SafeRunner]) -> SafeRunner:
     """Applies the flags, and leaves out the loops that the job does not need."""
     cfg, job = plan.cfg, plan.job
-    if trains_in_half(plan):
+    if job.training and asks_for_amp(plan):
         use_amp(cfg.optim_wrapper)
     if job.auto_scale_lr:
         cfg.merge_from_dict({"auto_scale_lr.enable": True})

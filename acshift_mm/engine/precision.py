@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_map_only
 from ..checkpoint.read import Settings
 from ..checkpoint.write import all_finite
 from ..compat.cpu_training import CpuAmpOptimWrapper
+from ..config.plan import Plan
 from ..errors import InputError
 from .device import refuse_mps
 
@@ -34,9 +35,10 @@ def grad_scaler(amp: bool) -> GradScaler:
     return make(enabled=amp and _needs_scaler())
 
 
-def asks_for_amp(optim_wrapper: Settings) -> bool:
-    kind = optim_wrapper.get("type")
-    return getattr(kind, "__name__", kind) in (_GPU_WRAPPER, _CPU_WRAPPER)
+def asks_for_amp(plan: Plan) -> bool:
+    """By ``--amp``, or by a config that may have been written for another device."""
+    kind = (plan.cfg.get("optim_wrapper") or {}).get("type")
+    return plan.job.amp or getattr(kind, "__name__", kind) in (_GPU_WRAPPER, _CPU_WRAPPER)
 
 
 def use_amp(optim_wrapper: Settings) -> None:

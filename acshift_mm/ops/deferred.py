@@ -57,8 +57,12 @@ class _DeferringBlock:
         return partial(_call, value) if isinstance(value, nn.Module) else value
 
 
+def _is_shift(module: nn.Module) -> bool:
+    return hasattr(type(module), "channel_moves")
+
+
 def _has_shift(block: nn.Module) -> bool:
-    return any(hasattr(type(child), "channel_moves") for child in block.children())
+    return any(map(_is_shift, block.children()))
 
 
 def _call(module: nn.Module, x: Tensor | _Pending) -> Tensor | _Pending:
@@ -80,7 +84,7 @@ def _call(module: nn.Module, x: Tensor | _Pending) -> Tensor | _Pending:
         return _Pending(x, conv=module)
     if isinstance(module, NORMS):
         return _Pending(x, norm=module)
-    if hasattr(kind, "channel_moves"):
+    if _is_shift(module):
         return _Pending(x, shift=cast(ShiftLayer, module))
     if kind in POOLS:
         return pool_without_saving_input(module, x)

@@ -14,7 +14,7 @@ from ...backbones.presets import build_backbone
 from ...checkpoint.read import Checkpoint, read_checkpoint
 from ...checkpoint.rescale import to_scale, typical_length
 from ...checkpoint.write import to_builtin_types
-from ...engine.device import choose_device, refuse_mps
+from ...engine.device import choose_device
 from ...engine.ranks import check_launcher, join_ranks
 from ...engine.speed import keep_freed_memory
 from ...engine.work_dir import WorkDir
@@ -75,9 +75,7 @@ def _student(record: dict[str, Any], teacher: Teacher) -> Any:
 
 def distill(settings: Settings) -> Path:
     """Returns the file of weights."""
-    choose_device(settings.device, settings.launcher)
-    if settings.amp:
-        refuse_mps("--amp")
+    choose_device(settings.device, settings.launcher, settings.amp)
     check_launcher(settings.launcher)
     join_ranks(settings.launcher, {})
     with WorkDir(settings.folder()).lock() as work_dir:

@@ -14,7 +14,8 @@ from ...config.pipelines import loader_in
 from ...config.plan import Plan
 from ...engine.dataset_images import check_dataset_images
 from ...engine.metrics import Outcome
-from ...engine.mmengine_run import runner_for, train_or_test, trains_in_half
+from ...engine.mmengine_run import runner_for, train_or_test
+from ...engine.precision import asks_for_amp
 from ...engine.runner import SafeRunner
 from ...engine.work_dir import WorkDir
 from ...errors import InputError
@@ -63,7 +64,7 @@ def _warn_of_long_warm_up(cfg: Config, steps: int) -> None:
 
 def run(plan: Plan, work_dir: WorkDir) -> Outcome:
     cfg, job = plan.cfg, plan.job
-    if trains_in_half(plan) and get_device() == "cpu" and not mmcv_ops.in_use():
+    if job.training and asks_for_amp(plan) and get_device() == "cpu" and not mmcv_ops.in_use():
         raise InputError(
             "On a CPU, mixed precision is bfloat16, which compiled mmcv lacks. Leave out --amp and "
             "AmpOptimWrapper."
