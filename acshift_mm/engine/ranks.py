@@ -1,5 +1,7 @@
 """Several processes that train one model."""
 
+import atexit
+import gc
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -36,10 +38,22 @@ def join_ranks(launcher: str, settings: dict[str, Any]) -> None:
         return
     if get_device() == "cpu":
         cpu_training.join_group(launcher)
-        return
-    if get_device() == "cuda" and not torch.distributed.is_nccl_available():  # As on Windows.
-        settings = dict(settings, backend="gloo")
-    init_dist(launcher, **settings)
+    elif get_device() == "cuda" and not torch.distributed.is_nccl_available():  # As on Windows.
+        init_dist(launcher, **dict(settings, backend="gloo"))
+    else:
+        init_dist(launcher, **settings)
+    if torch.distributed.get_backend() == "gloo":
+        atexit.register(_leave_ranks)
+
+
+def _leave_ranks() -> None:
+    """A gloo thread that frees a tensor while Python shuts down aborts the process.
+
+    The threads end with the group's last reference. The finished run's model, in a cycle, has one.
+    """
+    if is_distributed():
+        gc.collect()
+        torch.distributed.destroy_process_group()
 
 
 def on_first_rank(action: Callable[[], T]) -> T:

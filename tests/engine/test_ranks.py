@@ -9,7 +9,7 @@ import torch
 from tests.helpers import ROOT, cli, read_json, scores
 
 
-def torchrun(*arguments, ranks=2):
+def torchrun(*arguments, ranks=2, tool="train"):
     start = [
         sys.executable,
         "-m",
@@ -17,7 +17,8 @@ def torchrun(*arguments, ranks=2):
         "--standalone",
         f"--nproc_per_node={ranks}",
     ]
-    command = [*start, "--local-addr=127.0.0.1", ROOT / "tools/train.py", *arguments]
+    scripts = [ROOT / "tests/engine/rank.py", ROOT / f"tools/{tool}.py"]
+    command = [*start, "--local-addr=127.0.0.1", *scripts, *arguments]
     subprocess.run([*map(str, command), "--launcher", "pytorch"], check=True)
 
 

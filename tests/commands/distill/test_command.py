@@ -1,6 +1,4 @@
 import shlex
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -11,6 +9,7 @@ from acshift_mm.backbones.resnet import PlainResNet
 from acshift_mm.commands.distill import descent
 from acshift_mm.commands.distill.model import Distiller
 from acshift_mm.errors import InputError
+from tests.engine.test_ranks import torchrun
 from tests.helpers import ROOT, cli, read_json, relative_error
 
 
@@ -145,9 +144,7 @@ def test_the_printed_flags_train_a_classifier(flags, tmp_path, capsys):
 
 
 def test_two_ranks_write_one_file(flags, tmp_path):
-    ranks = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc_per_node=2"]
-    more = ["--steps", 3, "--launcher", "pytorch", "--work-dir", tmp_path]
-    subprocess.run([*ranks, ROOT / "tools/distill.py", *map(str, flags + more)], check=True)
+    torchrun(*flags, "--steps", 3, "--work-dir", tmp_path, tool="distill")
     made = opened(tmp_path / "backbone.pth")[1]["distillation"]
     assert made["ranks"] == 2 and [point["step"] for point in made["progress"]] == [0, 3]
 
