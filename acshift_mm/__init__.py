@@ -14,15 +14,17 @@ if TYPE_CHECKING:
     from .backbones.acnet import ACNetResNet
     from .backbones.adapt import make_adaptive
     from .backbones.shift import ShiftResNet
+    from .commands.load import load
     from .commands.swap_config import swap_backbone
 
 # ACNetConv is public too. It needs the graph extra, so `import *` leaves it out.
-__all__ = ["ACNetResNet", "ShiftResNet", "__version__", "make_adaptive", "swap_backbone"]
+__all__ = ["ACNetResNet", "ShiftResNet", "__version__", "load", "make_adaptive", "swap_backbone"]
 
 _HOMES = {
     "ACNetResNet": ".backbones.acnet",
     "AdaptiveBackbone": ".backbones.adapt",
     "ACNetConv": ".layers.graph",
+    "load": ".commands.load",
     "PlainResNet": ".backbones.resnet",
     "make_adaptive": ".backbones.adapt",
     "ShiftResNet": ".backbones.shift",

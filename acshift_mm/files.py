@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from PIL.Image import Image
+
 from .errors import InputError
 from .messages import rank
 
@@ -43,3 +45,8 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, content: object, indent: int | None = 2) -> None:
     write_text(path, json.dumps(content, indent=indent) + "\n")
+
+
+def save_picture(path: Path, picture: Image) -> None:
+    with atomic(path) as partial:
+        picture.save(partial, format="jpeg", quality=95)

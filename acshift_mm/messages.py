@@ -1,7 +1,9 @@
 """What we tell the user about a run, outside the trainer's own log."""
 
+import logging
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -20,6 +22,16 @@ def is_first_rank() -> bool:
 def say(message: str) -> None:
     if is_first_rank():
         print(message, flush=True)
+
+
+@contextmanager
+def without_logging() -> Iterator[None]:
+    """Hides what libraries log, short of errors."""
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def progress(items: Iterable[T], what: str, count: int) -> Iterable[T]:

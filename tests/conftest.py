@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import acshift_mm  # noqa: F401 (puts the ops bridge in place before any test imports mmdet)
 
-os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ.update(HF_HUB_OFFLINE="1", ORT_DISABLE_TELEMETRY="1")
 settings.register_profile(
     "quick",
     max_examples=40,
@@ -65,6 +65,17 @@ def trained(tiny_config, shapes, tmp_path_factory):
     flags = ["--data-root", shapes, "--work-dir", work, "--seed", 0, "--show-dir", work / "shown"]
     assert cli("train", tiny_config, *flags, "--cfg-options", "train_cfg.max_epochs=12") == 0
     return work
+
+
+@pytest.fixture(scope="session")
+def shipped(trained, tmp_path_factory):
+    """That detector, whole, as an ONNX file."""
+    pytest.importorskip("onnxscript")
+    from tests.helpers import cli
+
+    path = tmp_path_factory.mktemp("shipped") / "detector.onnx"
+    assert cli("export", trained / "epoch_12.pth", "--whole-model", "--out", path) == 0
+    return path
 
 
 @pytest.fixture(scope="session")

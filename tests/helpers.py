@@ -123,6 +123,13 @@ def run_onnx(path, x):
     return [torch.from_numpy(y) for y in InferenceSession(path).run(None, {"images": x.numpy()})]
 
 
+def onnx_notes(path):
+    from onnxruntime import InferenceSession
+
+    texts = InferenceSession(path).get_modelmeta().custom_metadata_map
+    return {key: json.loads(text) for key, text in texts.items()}
+
+
 def opened(path):
     return torch.load(path, weights_only=True)
 

@@ -1,10 +1,12 @@
 import configparser
 import doctest
+import shutil
 import subprocess
 import sys
 
 import pytest
 import torch
+from PIL import Image
 
 import acshift_mm
 from tests.helpers import ROOT, cli, run_python
@@ -40,12 +42,17 @@ def test_the_help_lists_the_presets(capsys):
 
 
 @pytest.mark.parametrize("name", sorted(acshift_mm._HOMES))
-def test_each_public_name_has_its_arguments_and_a_working_example(name):
+def test_each_public_name_has_its_arguments_and_a_working_example(
+    name, request, tmp_path, monkeypatch
+):
     if name == "ACNetConv":
         pytest.importorskip("torch_geometric")
     public = getattr(acshift_mm, name)
-    example = doctest.DocTestParser().get_doctest(
-        public.__doc__, {name: public, "torch": torch}, name, None, 0
-    )
+    names = {name: public, "torch": torch}
+    if name == "load":
+        monkeypatch.chdir(tmp_path)
+        shutil.copy(request.getfixturevalue("trained") / "epoch_12.pth", "detector.pth")
+        Image.new("RGB", (64, 48)).save("street.jpg")
+    example = doctest.DocTestParser().get_doctest(public.__doc__, names, name, None, 0)
     failed, tried = doctest.DocTestRunner().run(example)
     assert "Args:" in public.__doc__ and tried and not failed

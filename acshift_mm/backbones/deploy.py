@@ -8,6 +8,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.utils import fuse_conv_bn_eval
 
 from ..layers.adaptive import AdaptiveConv2d
+from ..layers.shift import DepthwiseShift, Shift
 from ..layers.strided import NarrowConv2d
 
 
@@ -66,3 +67,11 @@ def fold(module: nn.Module) -> None:
         else:
             fold(child)
         before = name
+
+
+def fold_for_runtimes(module: nn.Module) -> None:
+    """``fold``, and the forms that ONNX Runtime and OpenVINO run fastest."""
+    fold(module)
+    for layer in module.modules():
+        if type(layer) is Shift and layer.offsets:
+            layer.__class__ = DepthwiseShift

@@ -11,6 +11,8 @@ import torch
 
 from ..errors import InputError
 
+# What a folder or a repository stands for.
+WEIGHTS_FILE = "model.safetensors"
 _OFFLINE = (
     "Download the file elsewhere and pass --backbone-weights PATH, or go on without starting "
     "weights with --backbone-weights none."
@@ -40,7 +42,7 @@ def _from_hub(name: re.Match[str]) -> Path:
     download: Callable[..., str] = hf_hub_download
     if name["revision"]:
         download = partial(download, revision=unquote(name["revision"]))
-    return Path(download(name["repository"], name["file"] or "model.safetensors"))
+    return Path(download(name["repository"], name["file"] or WEIGHTS_FILE))
 
 
 def _from_url(url: str, unique_name: bool) -> Path:
@@ -56,12 +58,12 @@ def _from_url(url: str, unique_name: bool) -> Path:
 
 
 def fetch(source: str | Path) -> Path:
-    """``source`` is a path, a URL, a zoo's name or ``hf://OWNER/REPO[@REVISION][/FILE]``."""
+    """``source`` is a file, a folder, a URL, a zoo's name or ``hf://OWNER/REPO[@REVISION][/FILE]``."""
     scheme, separator, name = str(source).partition("://")
     if not separator:
         path = Path(source).expanduser()
-        if not path.is_file():
-            raise InputError(f"There is no checkpoint file at {source}.")
+        if not (path := path / WEIGHTS_FILE if path.is_dir() else path).is_file():
+            raise InputError(f"There is no checkpoint file at {path}.")
         return path
     on_hub = _HUB_NAME.fullmatch(name) if scheme == "hf" else None
     if scheme == "hf" and not on_hub:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlparse
 
 import safetensors.torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from torch import Tensor
 from ..compat import safe_pickle
 from ..errors import InputError
 from .fetch import fetch
+from .header import from_header
 from .networks import main_key, state_dicts, tensors_in
 
 FORMAT_VERSION = 1
@@ -33,6 +35,8 @@ class Checkpoint:
     backbone: Settings = field(default_factory=dict)
     # The file's key for ``state_dict``, if it is under one.
     key: str | None = None
+    # An ONNX file takes the place of ``state_dict``.
+    onnx: Path | None = None
 
     @property
     def record(self) -> Settings:
@@ -61,7 +65,12 @@ class Checkpoint:
 def _load(path: Path) -> object:
     with path.open("rb") as file:
         is_safetensors = file.read(9)[8:] == b"{"
-    return safetensors.torch.load_file(path) if is_safetensors else safe_pickle.load_file(path)
+    if not is_safetensors:
+        return safe_pickle.load_file(path)
+    with safetensors.safe_open(path, "pt") as opened:
+        header = (opened.metadata() or {}).get(META_KEY)
+    tensors = safetensors.torch.load_file(path)
+    return dict(state_dict=tensors, meta=from_header(header)) if header else tensors
 
 
 def _backbone_in_metadata(tensors: object) -> Settings:
@@ -71,7 +80,26 @@ def _backbone_in_metadata(tensors: object) -> Settings:
     return found[0] if found and all(each == found[0] for each in found) else {}
 
 
+def is_onnx(source: str | Path) -> bool:
+    name = urlparse(str(source)).path if "://" in str(source) else str(source)
+    return name.lower().endswith(".onnx")
+
+
+def check_version(checkpoint: Checkpoint) -> Checkpoint:
+    if (version := checkpoint.record.get("format_version", FORMAT_VERSION)) > FORMAT_VERSION:
+        raise InputError(
+            f"{checkpoint.source} has checkpoint format {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade acshift-mm."
+        )
+    return checkpoint
+
+
 def read_checkpoint(source: str | Path) -> Checkpoint:
+    if is_onnx(source):
+        raise InputError(
+            f"{source} is an ONNX file, which only `test`, `infer` and `load` take. Give the "
+            "checkpoint that it was exported from."
+        )
     path = fetch(source)
     try:
         loaded = _load(path)
@@ -91,11 +119,6 @@ def read_checkpoint(source: str | Path) -> Checkpoint:
     if not (state := tensors_in(tensors)):
         raise InputError(f"{source} holds no weights.")
     meta = dict(extras.pop("meta")) if isinstance(extras.get("meta"), dict) else {}
-    checkpoint = Checkpoint(str(source), state, meta, extras, key=key)
-    if (version := checkpoint.record.get("format_version", FORMAT_VERSION)) > FORMAT_VERSION:
-        raise InputError(
-            f"{source} has checkpoint format {version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade acshift-mm."
-        )
+    checkpoint = check_version(Checkpoint(str(source), state, meta, extras, key=key))
     checkpoint.backbone = checkpoint.record.get("backbone") or _backbone_in_metadata(tensors)
     return checkpoint

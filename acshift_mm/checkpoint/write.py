@@ -7,12 +7,14 @@ from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
+import safetensors.torch
 import torch
 from torch import Tensor
 
 from ..errors import InputError
 from ..files import atomic
 from ..version import __version__
+from .header import to_header
 from .read import FORMAT_VERSION, META_KEY, Settings, State
 
 
@@ -35,6 +37,19 @@ def all_finite(tensors: Iterable[Tensor]) -> bool:
     return all(bool(t.isfinite().all()) for t in tensors if t.is_floating_point())
 
 
+def with_record(meta: Settings, record: Settings) -> Settings:
+    record = record | dict(format_version=FORMAT_VERSION, version=__version__)
+    return to_builtin_types(meta | {META_KEY: record})
+
+
+def write_safetensors(path: Path, state_dict: State, record: Settings, meta: Settings) -> None:
+    # The format has no layouts, and no two names for one tensor.
+    tensors = {k: v.clone(memory_format=torch.contiguous_format) for k, v in state_dict.items()}
+    header = {"format": "pt", META_KEY: to_header(with_record(meta, record))}
+    with atomic(path) as partial:
+        partial.write_bytes(safetensors.torch.save(tensors, header))
+
+
 def write_checkpoint(
     path: Path, state_dict: State, record: Settings, meta: Settings, extras: Settings
 ) -> None:
@@ -47,8 +62,7 @@ def write_checkpoint(
             "high a learning rate: lower it, or warm up for longer."
         )
     state.update(tensors)
-    record = record | dict(format_version=FORMAT_VERSION, version=__version__)
-    content = to_builtin_types(dict(extras, meta=meta | {META_KEY: record}))
+    content = dict(to_builtin_types(extras), meta=with_record(meta, record))
     # Given a file, torch.save would report a full disk as a RuntimeError that does not say so.
     torch.save(dict(content, state_dict=state), buffer := io.BytesIO())
     with atomic(path) as partial:

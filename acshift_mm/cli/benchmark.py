@@ -1,4 +1,4 @@
-"""Time backbones in training and deployed, alone or inside Mask R-CNN, and measure their memory."""
+"""Time backbones in PyTorch or in a runtime, alone or inside Mask R-CNN, with their memory."""
 
 import argparse
 from pathlib import Path
@@ -21,11 +21,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         metavar="NAME",
         help="presets, with any of +plain, +literal and +unshifted, or a library's ResNet such as "
-        "torchvision:resnet50, timm:resnet50 or mmdet:resnet101 (default: both families and peers)",
+        "torchvision:resnet50, timm:resnet50 or mmdet:resnet101; with a runtime, also +int8 or "
+        "+pytorch (default: both families and peers)",
+    )
+    add(
+        "--runtime",
+        type=str.lower,
+        choices=("pytorch", "onnxruntime", "openvino"),
+        help="time exported files there (default: pytorch)",
     )
     add("--mask-rcnn", action="store_true", help="time the whole detector")
     add("--sizes", nargs="+", type=_size, metavar="HxW", help="default: 224 800x1333")
-    add("--batch", type=positive, help="default: 8, or 1 for images above 512x512")
+    add("--batch", type=positive, help="default: 8, or 1 in a runtime and for images above 512x512")
     add("--rounds", type=positive, default=9, help="timed steps per backbone (default: 9)")
     add("--out-dir", type=Path, default=Path("outputs"), help="default: outputs")
     add_speed_options(parser)

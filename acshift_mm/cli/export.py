@@ -1,27 +1,35 @@
-"""Write a checkpoint as ONNX, and check it in ONNX Runtime."""
+"""Write a checkpoint as ONNX, checked in ONNX Runtime, or as a folder to share."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
-from .options import add_device
+from .options import add_coco_options, add_device, job_from
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("checkpoint", help="a path or a URL")
-    add("--out", type=Path, default=Path("outputs/model.onnx"), help="default: outputs/model.onnx")
-    add("--backbone-only", action="store_true", help="leave out a classifier's or re-ID head")
+    add, add_either = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    add("checkpoint", help="a file, a shared folder or a URL")
+    add("--out", type=Path, help="default: outputs/model.onnx, or the folder outputs/model")
+    add("--format", type=str.lower, choices=("onnx", "safetensors"), default="onnx")
+    add_either("--whole-model", action="store_true", help="a detector with its heads and NMS")
+    add_either(
+        "--backbone-only", action="store_true", help="leave out a classifier's or re-ID head"
+    )
+    add("--int8", action="store_true", help="quantise, and print the score before and after")
+    add("--data-root", type=Path, metavar="DIR", help="for --int8: the data set, as for train")
     add("--config", help="for a checkpoint that another program saved, or with custom modules")
     add_device(parser, "cpu; the file is checked against PyTorch there")
+    add_coco_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..commands.export import export
+    from ..commands.export import Settings, export
 
+    names = ("checkpoint", "out", "format", "whole_model", "backbone_only", "int8", "config")
+    flags = {name: getattr(arguments, name) for name in (*names, "device")}
     export(
-        arguments.checkpoint,
-        arguments.out,
-        arguments.backbone_only,
-        arguments.config,
-        arguments.device,
+        Settings(
+            **flags, data=replace(job_from(arguments), config="", checkpoint=None, device=None)
+        )
     )

@@ -1,4 +1,4 @@
-"""Run a checkpoint on images, and write pictures and JSON."""
+"""Run a checkpoint on images or videos, and write pictures and JSON."""
 
 import argparse
 from pathlib import Path
@@ -8,8 +8,8 @@ from .options import add_device, fraction, positive
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("checkpoint", help="a path or a URL")
-    add("images", nargs="+", type=Path, help="image files, or folders of them")
+    add("checkpoint", help="a file, a shared folder, a URL or an ONNX file")
+    add("images", nargs="+", type=Path, help="image files, folders of them, or videos")
     add("--out-dir", type=Path, default=Path("outputs"), help="default: outputs")
     add("--score-thr", type=fraction, default=0.3, help="the lowest score to keep (default: 0.3)")
     add("--gallery", nargs="+", type=Path, default=[], help="re-ID: images to find matches in")

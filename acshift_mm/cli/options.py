@@ -86,6 +86,10 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
     add("--data-root", type=Path, metavar="DIR", help="your data set's folder")
     add("--demo", action="store_true", help="use a small data set that the program draws")
     add_cfg_options(parser)
+    add_coco_options(parser)
+
+
+def add_coco_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("COCO data in another layout").add_argument
     for role in ("train", "val"):
         add(f"--{role}-ann", type=Path, metavar="FILE", help=f"the {role} annotations")

@@ -3,9 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
+from mmengine.config import Config
+
 from ..config.job import TASK_FLAGS, Job
 from ..config.plan import make_plan, place_run
-from ..engine.device import choose_device
+from ..engine.device import choose_device, device_for
 from ..engine.metrics import Outcome, metrics_content
 from ..engine.ranks import check_launcher, join_ranks
 from ..engine.speed import keep_freed_memory
@@ -15,14 +17,15 @@ from ..messages import say
 from ..tasks import get_task, refuse_flags, task_name
 
 
-def run(job: Job) -> Outcome:
-    job = replace(job)
+def run(job: Job, cfg: Config | None = None) -> Outcome:
+    """``cfg`` stands for the file ``job.config``."""
+    job = replace(job, device=device_for(job.checkpoint, job.device))
     if job.demo and (job.data_root or job.train_ann or job.val_ann):
         raise InputError("--demo draws its own data. Leave it out to use yours.")
     choose_device(job.device, job.launcher, job.amp)
     check_launcher(job.launcher)
     keep_freed_memory()
-    cfg = place_run(job)
+    cfg = place_run(job, cfg)
     task = get_task(name := task_name(cfg))
     refuse_flags(name, job, TASK_FLAGS)
     join_ranks(job.launcher, cfg.get("env_cfg", {}).get("dist_cfg", {}))

@@ -17,6 +17,7 @@ _EXTRAS = {
     "mmdet": "openmmlab",
     "mmpretrain": "openmmlab",
     **dict.fromkeys(("torchreid", "gdown", "tensorboard", "h5py"), "reid"),
+    "openvino": "openvino",
     "torch_geometric": "graph",
     **dict.fromkeys(("onnx", "onnxruntime", "onnxscript"), "onnx"),
 }

@@ -1,5 +1,6 @@
 """How an OpenMMLab config reads its images, and what it calls its classes."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from mmengine.config import Config
@@ -38,6 +39,13 @@ def read_with_our_loader(cfg: Config) -> None:
 def loader_in(node: object) -> LoadImageFromFile:
     """The first loading step at or below ``node``, or else the default one."""
     return loader_for(next(iter(loading_steps(node)), {}))
+
+
+def with_our_loader(steps: Sequence[Settings], arrays: bool) -> list[Settings | Callable]:
+    """For an item that has ``img_path``, or with ``arrays`` an ``img`` in BGR."""
+    if arrays:
+        return [loader_in(steps).from_array, *(s for s in steps if not is_loading_step(s))]
+    return [loader_for(step) if is_loading_step(step) else step for step in steps]
 
 
 def listed_classes(dataset: Settings, required: bool = True) -> list[str] | None:

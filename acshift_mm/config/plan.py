@@ -21,17 +21,16 @@ from mmengine.config import Config
 from ..backbones.arguments import pretrained_entry
 from ..backbones.family import architecture, block_kind, describe
 from ..backbones.presets import preset, random_start_note
+from ..checkpoint.onnx_file import read_runnable
 from ..checkpoint.read import Checkpoint, Settings
-from ..checkpoint.write import to_builtin_types
 from ..errors import InputError, format_list
 from . import batch
 from .differences import Difference, differences
 from .editor import ConfigEditor
 from .job import Job
 from .loading import apply_options, backbone_owner, load_config
-from .preprocessing import preprocessing_of
 from .starting_weights import check_start, is_resnet, set_weights, weights_of
-from .stored import follow_checkpoint
+from .stored import follow_checkpoint, record_of
 from .swap import replace_backbone, swap
 
 # Options that say where a run happens. They are needed before the rest can be planned.
@@ -64,6 +63,11 @@ class Plan:
         return backbone_owner(self.cfg).backbone
 
     @property
+    def onnx(self) -> Path | None:
+        """The file that is tested in the place of the config's network."""
+        return self.checkpoint.onnx if self.checkpoint else None
+
+    @property
     def weights_prefix(self) -> str | None:
         return (pretrained_entry(self.backbone.get("init_cfg")) or {}).get("prefix")
 
@@ -81,16 +85,7 @@ class Plan:
             )
 
     def record(self, classes: list[str]) -> Settings:
-        """All that is needed to use this run's checkpoints without the files that made them."""
-        record = dict(
-            task=self.task,
-            backbone=self.backbone,
-            classes=list(classes),
-            starting_weights=self.cfg.starting_weights,
-            preprocessing=preprocessing_of(self.cfg),
-            config=self.cfg.to_dict(),
-        )
-        return to_builtin_types(record)
+        return record_of(self.task, self.cfg, classes)
 
     def changed_settings(self, earlier: Checkpoint) -> list[Difference]:
         """Between the run that saved ``earlier``, if it was ours, and this one."""
@@ -108,9 +103,9 @@ def _is_place_option(key: str) -> bool:
     return key.partition(".")[0] in _PLACE_OPTIONS
 
 
-def place_run(job: Job) -> Config:
+def place_run(job: Job, cfg: Config | None = None) -> Config:
     """The job's config with its ``work_dir``. By default, each kind of run has its own."""
-    cfg = load_config(job.config)
+    cfg = cfg or load_config(job.config)
     name = [Path(cfg.filename).stem, job.backbone, "demo" if job.demo else None]
     default = Path(cfg.get("work_dir") or Path("work_dirs", "_".join(filter(None, name))))
     cfg.work_dir = job.work_dir or (default if job.training else default / "test")
@@ -163,6 +158,18 @@ def _follow(editor: ConfigEditor, job: Job, checkpoint: Checkpoint, resuming: bo
         )
 
 
+def _follow_onnx(editor: ConfigEditor, task: str, job: Job, checkpoint: Checkpoint) -> None:
+    source, record = checkpoint.source, checkpoint.record
+    if record["task"] != task:
+        raise InputError(f"{source} is for {record['task']}, and the config for {task}.")
+    asked = {"--amp": job.amp, "--compile": job.compile, "--launcher": job.launcher != "none"}
+    fixed = [flag for flag, given in asked.items() if given]
+    if fixed := fixed + [key for key in job.cfg_options if key.partition(".")[0] == "model"]:
+        raise InputError(f"{fixed[0]} does not apply to {source}: an ONNX file runs as it is.")
+    if limits := record.get("config", {}).get("model", {}).get("test_cfg"):
+        editor.cfg.model.test_cfg = limits
+
+
 def _choose_seed(cfg: Config, job: Job, resumed: Checkpoint | None) -> None:
     seed = (cfg.get("randomness") or {}).get("seed") if job.seed is None else job.seed
     if resumed and (before := resumed.meta.get("seed")) is not None:
@@ -182,7 +189,10 @@ def make_plan(task: str, job: Job, cfg: Config, last_checkpoint: Path | None) ->
         cfg, {k: v for k, v in job.cfg_options.items() if not _is_place_option(k)}
     )
     source, resuming = _choose_checkpoint(cfg, job, last_checkpoint)
-    checkpoint = editor.read(source) if source else None
+    read = editor.read if job.training else read_runnable
+    checkpoint = read(source) if source else None
+    if checkpoint and checkpoint.onnx:
+        _follow_onnx(editor, task, job, checkpoint)
     if checkpoint:
         _follow(editor, job, checkpoint, resuming)
     else:

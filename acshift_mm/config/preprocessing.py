@@ -24,10 +24,12 @@ def _order_flag(cfg: Config) -> tuple[str, bool]:
     return "to_rgb", any(type_name(step) == "LoadImageFromFile" for step in dicts_in(loaders))
 
 
-def preprocessing_of(cfg: Config) -> Settings:
-    """``mean``, ``std`` and ``bgr_to_rgb``, in mmdet's terms. Empty where the config has none."""
+def preprocessing_of(cfg: Config, default: Settings | None = None) -> Settings:
+    """``mean``, ``std`` and ``bgr_to_rgb``, in mmdet's terms. Empty where the config has no mean,
+    and there is no ``default`` one.
+    """
     preprocessor, (flag, for_rgb) = _preprocessor(cfg), _order_flag(cfg)
-    found = {key: preprocessor[key] for key in ("mean", "std") if key in preprocessor}
+    found = {key: preprocessor[key] for key in ("mean", "std") if key in preprocessor} or default
     return found | dict(bgr_to_rgb=preprocessor.get(flag, False) == for_rgb) if found else {}
 
 

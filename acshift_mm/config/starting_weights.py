@@ -1,11 +1,10 @@
 """A backbone's starting weights, and the settings that have to follow them."""
 
-from pathlib import Path
-
 from mmengine.config import Config
 
 from ..backbones.arguments import pretrained_entry, refuse_frozen_random
 from ..backbones.family import family_of, type_name
+from ..checkpoint.fetch import fetch
 from ..checkpoint.known_weights import (
     CAFFE,
     RGB,
@@ -15,7 +14,6 @@ from ..checkpoint.known_weights import (
 )
 from ..checkpoint.match import backbone_state
 from ..checkpoint.read import Settings
-from ..errors import InputError
 from .editor import ConfigEditor
 from .library import library_defaults
 from .loading import backbone_owner
@@ -92,8 +90,8 @@ def check_start(cfg: Config) -> None:
     if not is_resnet(backbone) or cfg.model.get("init_cfg"):
         return
     if source := weights_of(backbone):
-        if "://" not in str(source) and not Path(source).expanduser().is_file():
-            raise InputError(f"There is no checkpoint file at {source}.")
+        if "://" not in str(source):
+            fetch(source)
         return
     settings = library_defaults(cfg, backbone) | dict(backbone)
     refuse_frozen_random(

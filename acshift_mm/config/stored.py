@@ -9,20 +9,34 @@ from ..backbones.resnet import RESNET
 from ..backbones.skeleton import ResNetSkeleton
 from ..backbones.weights import load_backbone
 from ..checkpoint.read import Checkpoint, Settings
+from ..checkpoint.write import to_builtin_types
 from ..errors import InputError
 from .differences import differences
 from .editor import ConfigEditor
-from .loading import backbone_owner, dicts_in, load_config
-from .preprocessing import set_preprocessing
+from .loading import LIBRARIES, backbone_owner, dicts_in, load_config
+from .preprocessing import preprocessing_of, set_preprocessing
 from .swap import replace_backbone
 
 _SCOPES = ("mmdet", "mmpretrain", "mmengine", "mmcv")
 _PACKAGES = (
-    *(f"{name}.models." for name in ("mmdet", "mmpretrain")),
-    *(f"{name}.datasets." for name in ("mmdet", "mmpretrain")),
+    *(f"{name}.{part}." for name in LIBRARIES for part in ("models", "datasets", "evaluation")),
+    *("mmengine.dataset.", "mmengine.runner.loops."),
     *("mmcv.cnn.", "mmcv.ops.", "mmcv.transforms.", "mmengine.model.", "torch.nn."),
     *("acshift_mm.backbones.", "acshift_mm.integrations."),
 )
+
+
+def record_of(task: str, cfg: Config, classes: list[str]) -> Settings:
+    """All that is needed to use a checkpoint without the files that made it."""
+    record = dict(
+        task=task,
+        backbone=backbone_owner(cfg).backbone,
+        classes=list(classes),
+        starting_weights=cfg.get("starting_weights"),
+        preprocessing=preprocessing_of(cfg),
+        config=cfg.to_dict(),
+    )
+    return to_builtin_types(record)
 
 
 def check_types(node: object, source: str) -> None:
@@ -41,8 +55,12 @@ def check_types(node: object, source: str) -> None:
 
 def pipeline_of(cfg: Config) -> list[ConfigDict]:
     """An OpenMMLab config's steps for a test image that has no labels."""
-    loader = cfg.get("test_dataloader") or cfg.val_dataloader
-    steps = next(node["pipeline"] for node in dicts_in(loader) if node.get("pipeline"))
+    loader = cfg.get("test_dataloader") or cfg.get("val_dataloader")
+    if not (steps := next(filter(None, (node.get("pipeline") for node in dicts_in(loader))), None)):
+        raise InputError(
+            "The config has no pipeline in test_dataloader or val_dataloader, so it does not say "
+            "how to prepare an image. Name one that does with --config."
+        )
     return [step for step in steps if not type_name(step).endswith("Annotations")]
 
 
@@ -54,9 +72,7 @@ def follow_checkpoint(
     ``exactly`` also takes what is frozen, which testing and resuming need and fine-tuning does not.
     """
     recorded, source = checkpoint.record.get("backbone"), checkpoint.source
-    if not recorded:
-        return
-    if family := family_of(recorded):
+    if recorded and (family := family_of(recorded)):
         check_types(recorded, source)
         trained, current = architecture(recorded), editor.backbone
         # A ResNet's checkpoint also fits a config's ACNet.
@@ -88,9 +104,10 @@ def config_of(checkpoint: Checkpoint, named: str | None) -> Config:
         follow_checkpoint(editor := ConfigEditor(load_config(named)), checkpoint, exactly=True)
         return editor.cfg
     if "config" not in checkpoint.record:
+        origin = "is from the first release" if checkpoint.onnx else "was not saved by acshift-mm"
         raise InputError(
-            f"{checkpoint.source} was not saved by acshift-mm, so it does not say which model it "
-            "is. Name its config with --config."
+            f"{checkpoint.source} {origin}, so it does not say which model it is. Name its config "
+            "with --config."
         )
     cfg = Config(checkpoint.record["config"])
     check_types(cfg.model, checkpoint.source)

@@ -6,12 +6,14 @@ from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
+from typing import TypeVar
 
 from ..errors import ImageError, format_list
 from ..messages import progress, say
 from ..parent import exit_with_parent
 from .images import Header, read_header
 
+T = TypeVar("T")
 # Opening every header of a larger training set would take minutes, so a sample stands for it.
 _ALL_UP_TO, _SAMPLE = 200_000, 2_000
 _IN_PROCESSES_FROM = 20_000
@@ -25,6 +27,12 @@ _NOTES = {
 def sample_of(count: int) -> range:
     """Which of so many training images to look at."""
     return range(0, count, 1 if count <= _ALL_UP_TO else count // _SAMPLE)
+
+
+def spread(items: Sequence[T], count: int) -> list[T]:
+    """Up to ``count``, from the first to the last: files are often sorted by class."""
+    count = min(count, len(items))
+    return [items[number * len(items) // count] for number in range(count)]
 
 
 def _header_or_error(path: str | Path, decode: bool) -> Header | ImageError:

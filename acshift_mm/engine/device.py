@@ -7,17 +7,17 @@ from importlib import import_module
 import torch
 from mmengine.device import get_device
 
+from ..checkpoint.read import is_onnx
 from ..compat import device_choice
 from ..errors import InputError
 
 _gpu_peak = 0
 
 
-def choose_device(name: str | None, launcher: str = "none", amp: bool = False) -> None:
+def available_device(name: str | None) -> str:
     """``name`` is ``--device``. MPS lacks too much to be the default, so a Mac's is its CPU."""
-    global _gpu_peak
-    default = "cpu" if device_choice.FOUND == "mps" else device_choice.FOUND
-    kind, _, number = (name or default).partition(":")
+    name = name or ("cpu" if device_choice.FOUND == "mps" else device_choice.FOUND)
+    kind, _, number = name.partition(":")
     if kind == "cuda" and int(number or 0) >= (count := torch.cuda.device_count()):
         found = f"{count}, numbered from 0" if count else "none"
         raise InputError(
@@ -26,6 +26,17 @@ def choose_device(name: str | None, launcher: str = "none", amp: bool = False) -
         )
     if kind == "mps" and not torch.backends.mps.is_available():
         raise InputError("--device mps needs Apple silicon, which PyTorch does not find here.")
+    return name
+
+
+def device_for(source: str | None, name: str | None) -> str | None:
+    """An ONNX file runs on the CPU unless asked: ONNX Runtime's usual build has nothing else."""
+    return name or ("cpu" if source and is_onnx(source) else None)
+
+
+def choose_device(name: str | None, launcher: str = "none", amp: bool = False) -> None:
+    global _gpu_peak
+    kind, _, number = available_device(name).partition(":")
     if number and launcher != "none":
         raise InputError(
             f"--device {name} would put every rank on one GPU. Choose GPUs with "
@@ -48,6 +59,10 @@ def refuse_mps(what: str) -> None:
 
 def on_cuda() -> bool:
     return get_device() == "cuda"
+
+
+def current_device() -> str:
+    return f"cuda:{torch.cuda.current_device()}" if on_cuda() else get_device()
 
 
 def device_name() -> str:

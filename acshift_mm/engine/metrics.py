@@ -27,7 +27,11 @@ class Outcome:
 
 
 def metrics_content(plan: Plan, outcome: Outcome) -> Settings:
-    versions = {n: str(sys.modules[n].__version__) for n in _LIBRARIES if n in sys.modules}
+    facts, libraries = dict(outcome.facts), list(_LIBRARIES)
+    if plan.onnx:  # Its weights are folded, and PyTorch holds none of them.
+        del facts["parameters"]
+        libraries.append("onnxruntime")
+    versions = {n: str(sys.modules[n].__version__) for n in libraries if n in sys.modules}
     content = dict(
         format_version=FORMAT_VERSION,
         metrics=outcome.metrics,
@@ -37,7 +41,7 @@ def metrics_content(plan: Plan, outcome: Outcome) -> Settings:
         backbone=plan.backbone,
         starting_weights=plan.cfg.starting_weights,
         checkpoint=outcome.checkpoint or plan.job.checkpoint,
-        **outcome.facts,
+        **facts,
         device=device_name(),
         amp=asks_for_amp(plan),
         peak_memory_mb=peak_memory_mb(),

@@ -35,8 +35,12 @@ def runner_for(plan: Plan, work_dir: WorkDir, kind: type[SafeRunner]) -> SafeRun
         if node.get("num_workers") == 0:
             node.persistent_workers = False
     read_with_our_loader(cfg)
+    if plan.onnx:
+        cfg.custom_hooks = None  # They may want the weights.
     runner = kind.from_cfg(cfg)
-    runner.attach(work_dir, plan.checkpoint, plan.resuming, plan)
+    if plan.onnx:
+        runner.model = runner.onnx_model(plan.onnx, plan)
+    runner.attach(work_dir, None if plan.onnx else plan.checkpoint, plan.resuming, plan)
     if job.compile:
         compile_backbone(runner.backbone)
     if job.amp and not job.training:

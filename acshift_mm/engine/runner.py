@@ -86,6 +86,10 @@ class SafeRunner(Runner):
     def choose_layout(self, model: nn.Module) -> None:
         """A task sets memory formats here, before DDP lays out its buckets."""
 
+    def onnx_model(self, path: Path, plan: Plan) -> nn.Module:
+        """A task gives here what stands for ``model`` in the test of an ONNX file."""
+        raise NotImplementedError
+
     def wrap_model(self, model_wrapper_cfg: Settings | None, model: nn.Module) -> nn.Module:
         self.choose_layout(model)
         if self.distributed and get_device() == "cpu":

@@ -60,15 +60,20 @@ def _copy(x: Tensor, offsets: Sequence[int], group: int) -> Tensor:
     return y
 
 
+def one_hot_taps(offsets: Sequence[int], group: int, channels: int) -> tuple[list[int], int]:
+    """Where each channel's 3×3 kernel has its one, row by row, and the kernel's dilation."""
+    step, taps = max(map(abs, offsets)), []
+    for rows, columns in _pairs(offsets):
+        taps += [4 - (3 * rows + columns) // step] * group
+    return taps + [4] * (channels - len(taps)), step
+
+
 @cache
 def _one_hot_kernel(
     offsets: tuple[int, ...], group: int, channels: int, device: torch.device, dtype: torch.dtype
 ) -> tuple[Tensor, int]:
     """A depthwise 3×3 kernel, and its dilation."""
-    step, taps = max(map(abs, offsets)), []
-    for rows, columns in _pairs(offsets):
-        taps += [4 - (3 * rows + columns) // step] * group
-    taps += [4] * (channels - len(taps))
+    taps, step = one_hot_taps(offsets, group, channels)
     kernel = torch.eye(9, device="cpu")[taps].view(channels, 1, 3, 3)
     return kernel.to(device, dtype), step
 
@@ -142,3 +147,14 @@ class Shift(nn.Module):
 
     def extra_repr(self) -> str:
         return f"{self.neighborhood!r}, dilation={self.dilation}"
+
+
+class DepthwiseShift(Shift):
+    """For export. ONNX Runtime and OpenVINO keep channels in blocks, which a slice would break up
+    and a convolution does not.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        taps, step = one_hot_taps(*self.channel_moves(x), channels := x.shape[1])
+        kernel = x.new_tensor([[float(place == tap) for place in range(9)] for tap in taps])
+        return F.conv2d(x, kernel.view(channels, 1, 3, 3), None, 1, step, step, channels)

@@ -9,8 +9,11 @@ from mmengine.config import Config
 from ..checkpoint.read import Checkpoint
 from ..config.job import Job
 from ..config.plan import Plan
-from ..engine.inference import Exportable, Inference
+from ..data.given_images import Picture
+from ..engine.exportable import Exportable
+from ..engine.inference import Inference
 from ..engine.metrics import Outcome
+from ..engine.predictor import Predictor
 from ..engine.work_dir import WorkDir
 from ..errors import InputError
 
@@ -24,6 +27,10 @@ class Task(Protocol):
 
     # The keys in metrics.json that `compare` shows, and their headings.
     HEADLINE: dict[str, str]
+    # Whether `export` writes more than the backbone without --whole-model.
+    WHOLE_BY_DEFAULT: bool
+    # What the Hugging Face hub calls the task.
+    HUB_TAG: str
     # Which of the optional flags apply to the task. The others are refused.
     FLAGS: tuple[str, ...]
 
@@ -33,11 +40,19 @@ class Task(Protocol):
     def run(self, plan: Plan, work_dir: WorkDir) -> Outcome:
         """Train, or test. ``work_dir`` is started once all input has been accepted."""
 
-    def infer(self, cfg: Config, checkpoint: Checkpoint, request: Inference) -> None:
-        """Write the model's results for ``request.images``."""
+    def predictor(
+        self, cfg: Config, checkpoint: Checkpoint, device: str, score_thr: float
+    ) -> Predictor:
+        """The trained model, in PyTorch or from its ONNX file."""
 
-    def exportable(self, cfg: Config, checkpoint: Checkpoint) -> Exportable | None:
-        """None where the whole model does not turn images into one tensor."""
+    def infer(self, cfg: Config, checkpoint: Checkpoint, request: Inference, device: str) -> None:
+        """Write the predictor's results for ``request.images``."""
+
+    def exportable(self, cfg: Config, checkpoint: Checkpoint) -> Exportable:
+        """The whole model."""
+
+    def training_images(self, cfg: Config, job: Job, count: int) -> list[Picture]:
+        """Up to ``count`` of those under ``--data-root``. Only a task with a predictor has this."""
 
 
 def task_name(cfg: Config) -> str:

@@ -1,3 +1,6 @@
+import sys
+from importlib.util import find_spec
+
 import pytest
 import torch
 
@@ -80,8 +83,29 @@ def test_a_run_leaves_json_and_a_plot(tmp_path):
 
 @pytest.mark.parametrize(
     "name, message",
-    [("acnet_r50+unshifted", "no shifts"), ("keras:resnet50", "keras"), ("resnet50+fast", "fast")],
+    [
+        ("acnet_r50+unshifted", "no shifts"),
+        ("keras:resnet50", "keras"),
+        ("resnet50+fast", "fast"),
+        ("resnet50+int8", "needs --runtime"),
+        ("timm:resnet50+plain", "only +int8"),
+    ],
 )
 def test_a_wrong_name_is_refused(name, message, tmp_path, capsys):
     assert cli("benchmark", "--backbones", name, "--out-dir", tmp_path) == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime", "openvino"])
+def test_a_runtime_times_one_image_beside_its_twins(runtime, tmp_path):
+    pytest.importorskip("onnxscript")
+    if not find_spec(runtime):
+        pytest.skip(f"needs {runtime}")
+    names = [f"torchvision:resnet18{variant}" for variant in ("", "+int8", "+pytorch")]
+    flags = ["--runtime", runtime, "--sizes", 64, "--rounds", 2, "--out-dir", tmp_path]
+    assert cli("benchmark", "--backbones", *names, *flags) == 0
+    (case,) = read_json(tmp_path / "benchmark.json")["cases"]
+    exact, rounded, _ = case["rows"]
+    assert case["batch"] == 1 and "openvino_telemetry" not in sys.modules
+    assert (exact["to_pytorch"]["of"], rounded["to_float32"]["of"]) == (names[2], names[0])
+    assert rounded["to_resnet"]["of"] == names[1]

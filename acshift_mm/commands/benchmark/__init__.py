@@ -5,20 +5,24 @@ import platform
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
+from importlib import import_module
 from itertools import product
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 
 from ...checkpoint.write import to_builtin_types
+from ...compat.openvino_import import import_openvino
 from ...engine.device import choose_device, device_name, on_cuda, refuse_mps
 from ...engine.speed import keep_freed_memory
+from ...errors import InputError
 from ...files import write_json
 from ...messages import say
 from ...ops import support
 from .contenders import Contender, choose
-from .measure import measure
+from .measure import Timed, in_layouts, measure, warm
 from .report import as_table, plot, summarize
 from .steps import Step
 
@@ -38,6 +42,7 @@ class Settings:
     amp: bool = False
     compile: bool = False
     device: str | None = None
+    runtime: str = "pytorch"
 
 
 def _machine() -> dict[str, Any]:
@@ -47,39 +52,71 @@ def _machine() -> dict[str, Any]:
     return dict(device=device, threads=threads, torch=version, cpu_kernels=support.describe())
 
 
+def _forms(
+    contender: Contender, shape: tuple[int, ...], training: bool, settings: Settings, files: Path
+) -> dict[str, Timed]:
+    """Warm steps, by their memory layouts. A runtime chooses its own."""
+    if settings.runtime == "pytorch" or "pytorch" in contender.variants:
+        treatment = (training, settings.mask_rcnn, settings.amp, settings.compile)
+        return in_layouts(partial(Step, contender, shape, *treatment))
+    from .runtimes import runtime_step, write_file  # They need the onnx extra.
+
+    path = write_file(contender, settings.mask_rcnn, files)
+    return {"": warm(runtime_step(settings.runtime, path, shape, settings.mask_rcnn))}
+
+
 def _case(
-    contenders: list[Contender], size: tuple[int, int], training: bool, settings: Settings
+    contenders: list[Contender],
+    size: tuple[int, int],
+    training: bool,
+    settings: Settings,
+    files: Path,
 ) -> dict[str, Any]:
-    batch = settings.batch or (8 if size[0] * size[1] <= 512**2 else 1)
+    in_pytorch = settings.runtime == "pytorch"
+    batch = settings.batch or (8 if in_pytorch and size[0] * size[1] <= 512**2 else 1)
     mode = "training" if training else "inference"
     model = "Mask R-CNN" if settings.mask_rcnn else "Backbone"
-    title = f"{model}, {mode}, batch {batch} at {size[0]}×{size[1]}"
+    title = (
+        f"{model}, {mode if in_pytorch else settings.runtime}, batch {batch} at {size[0]}×{size[1]}"
+    )
     say(f"\n{title}")
-    treatment = (training, settings.mask_rcnn, settings.amp, settings.compile)
-    makers = [partial(Step, contender, (batch, 3, *size), *treatment) for contender in contenders]
-    rows = summarize(contenders, measure(makers, settings.rounds))
+    forms = [_forms(each, (batch, 3, *size), training, settings, files) for each in contenders]
+    rows = summarize(contenders, measure(forms, settings.rounds))
     say(as_table(rows))
     return dict(title=title, mode=mode, batch=batch, size=size, rows=rows)
 
 
+def _runtime_version(settings: Settings) -> dict[str, str]:
+    """Refuses what the runtime cannot do."""
+    if settings.amp or settings.compile:
+        raise InputError(f"--amp and --compile apply to PyTorch, not to {settings.runtime}.")
+    if settings.runtime == "openvino" and on_cuda():
+        raise InputError("OpenVINO is timed on the CPU only. Leave out --device.")
+    library = import_openvino() if settings.runtime == "openvino" else import_module("onnxruntime")
+    return {settings.runtime: library.__version__}
+
+
 def benchmark(settings: Settings) -> None:
-    choose_device(settings.device)
+    in_pytorch = settings.runtime == "pytorch"
+    choose_device(settings.device or (None if in_pytorch else "cpu"))
     refuse_mps("benchmark, which needs the peak of memory,")
-    contenders, folder = choose(settings.backbones), settings.out_dir
+    contenders, folder = choose(settings.backbones, settings.runtime), settings.out_dir
+    machine = _machine() | ({} if in_pytorch else _runtime_version(settings))
     folder.mkdir(parents=True, exist_ok=True)
     keep_freed_memory()
     torch.backends.cudnn.benchmark = True
-    machine = _machine()
     say(", ".join(f"{name}: {value}" for name, value in machine.items()))
     cases: list[dict[str, Any]] = []
     content = dict(format_version=FORMAT_VERSION, **machine, settings=asdict(settings), cases=cases)
-    for size, training in product(dict.fromkeys(settings.sizes), (True, False)):
-        gc.collect()
-        if settings.compile:
-            # Contenders share their code, and past the limit they would silently run eagerly.
-            torch.compiler.reset()
-            torch._dynamo.config.cache_size_limit = 8 * len(contenders)
-        cases.append(_case(contenders, size, training, settings))
-        write_json(folder / "benchmark.json", to_builtin_types(content))
+    modes = (True, False) if in_pytorch else (False,)
+    with TemporaryDirectory() as files:
+        for size, training in product(dict.fromkeys(settings.sizes), modes):
+            gc.collect()
+            if settings.compile:
+                # Contenders share their code, and past the limit they would silently run eagerly.
+                torch.compiler.reset()
+                torch._dynamo.config.cache_size_limit = 8 * len(contenders)
+            cases.append(_case(contenders, size, training, settings, Path(files)))
+            write_json(folder / "benchmark.json", to_builtin_types(content))
     plot(cases, folder / "benchmark.png")
     say(f"\nSaved as benchmark.json and benchmark.png in {folder}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -22,7 +22,11 @@ from ...ops import support
 
 _LIBRARIES = ("torchvision", "timm", "mmdet")
 _PEERS = {f"resnet{depth}": depth for depth in (18, 34, 50, 101)}
-_VARIANTS = ("unshifted", "plain", "literal")
+_VARIANTS = ("unshifted", "plain", "literal", "int8", "pytorch")
+_IN_RUNTIMES = (
+    *(f"torchvision:{name}" for name in _PEERS),
+    *("acnet_r50", "shift4c_r50", "shift4c_r101", "shift4c_r101+unshifted"),
+)
 _OURS = {
     50: ("resnet50", "acnet_r50", "acnet_r50+plain", "acnet_r50+literal", "acnet_pixel_r50"),
     101: tuple(
@@ -72,16 +76,21 @@ class Contender:
     @classmethod
     def parse(cls, text: str) -> "Contender":
         library, _, name = text.lower().rpartition(":")
-        if library:
-            if not find_spec(choice("library", library, _LIBRARIES)):
-                raise InputError(f"{text} needs {library}, which is not installed.")
-            return cls(library, choice(f"{library}'s network", name, _PEERS))
         name, *variants = name.split("+")
         chosen = {choice("variant", variant, _VARIANTS) for variant in variants}
+        ordered = tuple(variant for variant in _VARIANTS if variant in chosen)
+        if {"int8", "pytorch"} <= chosen:
+            raise InputError(f"{text}: +int8 is a file for a runtime, and does not run in PyTorch.")
+        if library:
+            if chosen - {"int8", "pytorch"}:
+                raise InputError(f"{text}: a library's ResNet takes only +int8 or +pytorch.")
+            if not find_spec(choice("library", library, _LIBRARIES)):
+                raise InputError(f"{text} needs {library}, which is not installed.")
+            return cls(library, choice(f"{library}'s network", name, _PEERS), ordered)
         family = family_of(preset(name))
         if "unshifted" in chosen and not (family and "neighborhood" in family.arch_args):
             raise InputError(f"{name} has no shifts, so +unshifted does not apply.")
-        return cls(None, preset_name(name), tuple(v for v in _VARIANTS if v in chosen))
+        return cls(None, preset_name(name), ordered)
 
     def __str__(self) -> str:
         prefix = f"{self.library}:" if self.library else ""
@@ -94,8 +103,15 @@ class Contender:
         return 101 if depth == FLAT_DEPTH else depth
 
     @property
-    def unshifted(self) -> "Contender":
-        return Contender(self.library, self.network, ("unshifted", *self.variants))
+    def league(self) -> tuple[int, bool, bool]:
+        """What a peer must have in common with it."""
+        return self.peer_depth, "int8" in self.variants, "pytorch" in self.variants
+
+    def twin(self, variant: str) -> "Contender":
+        return replace(self, variants=tuple(v for v in _VARIANTS if v in (*self.variants, variant)))
+
+    def without(self, variant: str) -> "Contender":
+        return replace(self, variants=tuple(v for v in self.variants if v != variant))
 
     def path(self) -> AbstractContextManager[Any]:
         return support.plain() if {"plain", "literal"} & set(self.variants) else nullcontext()
@@ -115,12 +131,19 @@ class Contender:
         return backbone
 
 
-def choose(names: Sequence[str]) -> list[Contender]:
-    """With no names: both families, beside the ResNets of the libraries that are installed."""
+def choose(names: Sequence[str], runtime: str = "pytorch") -> list[Contender]:
+    """With no names: both families, beside the ResNets of the libraries that are installed. Those
+    all export to the same file, so a runtime gets torchvision's, at each depth.
+    """
     libraries = [library for library in _LIBRARIES if find_spec(library)]
-    names = names or [
+    in_pytorch = [
         name
         for depth, ours in _OURS.items()
         for name in (*(f"{library}:resnet{depth}" for library in libraries), *ours)
     ]
-    return list(dict.fromkeys(map(Contender.parse, names)))
+    names = names or (in_pytorch if runtime == "pytorch" else _IN_RUNTIMES)
+    contenders = list(dict.fromkeys(map(Contender.parse, names)))
+    for contender in contenders if runtime == "pytorch" else ():
+        if {"int8", "pytorch"} & set(contender.variants):
+            raise InputError(f"{contender} needs --runtime onnxruntime or openvino.")
+    return contenders

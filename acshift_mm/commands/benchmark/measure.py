@@ -10,29 +10,40 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, profile
 
+from ...engine.device import on_cuda
 from .steps import Step
 
 _LAYOUTS = {"NCHW": torch.contiguous_format, "channels-last": torch.channels_last}
 
 
-def _clock(step: Step) -> float:
-    if step.device == "cuda":
+Timed = Callable[[], object]
+
+
+def _clock() -> float:
+    if on_cuda():
         torch.cuda.synchronize()
     return time.perf_counter()
 
 
-def _seconds(step: Step) -> float:
-    start = _clock(step)
+def _seconds(step: Timed) -> float:
+    start = _clock()
     step()
-    return _clock(step) - start
+    return _clock() - start
 
 
-def _candidates(make: Callable[[torch.memory_format], Step]) -> dict[str, Step]:
+def in_layouts(make: Callable[[torch.memory_format], Step]) -> dict[str, Timed]:
     """A warm step for each layout, less one that is clearly the slower."""
     steps = {name: make(layout) for name, layout in _LAYOUTS.items()}
     trials = [[_seconds(step) for step in steps.values()] for _ in range(3)]
     best = dict(zip(steps, map(min, *trials), strict=True))
     return {name: step for name, step in steps.items() if best[name] < 1.2 * min(best.values())}
+
+
+def warm(step: Timed) -> Timed:
+    """A runtime plans its memory in the second run."""
+    step()
+    step()
+    return step
 
 
 def peak_bytes(step: Step) -> int:
@@ -51,17 +62,18 @@ def peak_bytes(step: Step) -> int:
     return resident + max(accumulate(event.nbytes() for event in events))
 
 
-def measure(
-    makers: Sequence[Callable[[torch.memory_format], Step]], rounds: int
-) -> list[dict[str, Any]]:
-    """Each round runs every step once, so that a slow minute of the machine slows them all."""
-    candidates = list(map(_candidates, makers))
-    times: dict[Step, list[float]] = {step: [] for steps in candidates for step in steps.values()}
+def measure(candidates: Sequence[dict[str, Timed]], rounds: int) -> list[dict[str, Any]]:
+    """Each round runs every step once, so that a slow minute of the machine slows them all.
+
+    A contender's fastest form is reported. Only PyTorch tells its memory.
+    """
+    times: dict[Timed, list[float]] = {step: [] for steps in candidates for step in steps.values()}
     for number in range(rounds):
         for step in list(times)[:: -1 if number % 2 else 1]:
             times[step].append(_seconds(step))
     chosen = [min(steps.items(), key=lambda item: median(times[item[1]])) for steps in candidates]
     return [
-        dict(layout=layout, seconds=times[step], memory_mb=peak_bytes(step) / 2**20)
+        dict(layout=layout, seconds=times[step])
+        | (dict(memory_mb=peak_bytes(step) / 2**20) if isinstance(step, Step) else {})
         for layout, step in chosen
     ]

@@ -12,6 +12,12 @@ from ...messages import table
 from .contenders import Contender
 
 Row = dict[str, Any]
+_RATIOS = {
+    "to_resnet": "× ResNet",
+    "to_unshifted": "× unshifted",
+    "to_float32": "× float32",
+    "to_pytorch": "× PyTorch",
+}
 
 
 def _quartiles(values: Any) -> dict[str, float]:
@@ -20,19 +26,28 @@ def _quartiles(values: Any) -> dict[str, float]:
 
 def _ratio(row: Row, base: Row) -> dict[str, Any]:
     times = _quartiles(np.divide(row["seconds"], base["seconds"]))
-    return dict(of=base["name"], **times, memory=row["memory_mb"] / base["memory_mb"])
+    known = "memory_mb" in row and "memory_mb" in base
+    memory = dict(memory=row["memory_mb"] / base["memory_mb"]) if known else {}
+    return dict(of=base["name"], **times, **memory)
 
 
 def summarize(contenders: Sequence[Contender], measured: Sequence[Row]) -> list[Row]:
-    """Adds ratios, round by round: to the fastest library's ResNet, and to the unshifted twin."""
+    """Adds ratios, round by round: to the fastest library's ResNet of the same depth, precision and
+    runtime, and to the twins that differ in one variant.
+    """
     pairs = zip(contenders, measured, strict=True)
     rows = {c: dict(name=str(c), **row, time=_quartiles(row["seconds"])) for c, row in pairs}
     for contender, row in rows.items():
-        peers = [r for c, r in rows.items() if c.library and c.peer_depth == contender.peer_depth]
-        if peers:
-            row["to_resnet"] = _ratio(row, min(peers, key=lambda peer: peer["time"]["median"]))
-        if contender.unshifted in rows:
-            row["to_unshifted"] = _ratio(row, rows[contender.unshifted])
+        peers = [r for c, r in rows.items() if c.library and c.league == contender.league]
+        bases = dict(
+            to_resnet=min(peers, key=lambda peer: peer["time"]["median"], default=None),
+            to_unshifted=rows.get(contender.twin("unshifted")),
+            to_float32=rows.get(contender.without("int8")),
+            to_pytorch=rows.get(contender.twin("pytorch")),
+        )
+        for key, base in bases.items():
+            if base and (base is not row or key == "to_resnet"):
+                row[key] = _ratio(row, base)
     return list(rows.values())
 
 
@@ -44,17 +59,16 @@ def _cell(figures: dict[str, float] | None, scale: int, digits: int) -> str:
 
 
 def as_table(rows: Sequence[Row]) -> str:
-    lines = [
-        [
-            row["name"],
-            _cell(row["time"], 1000, 1),
-            *(_cell(row.get(key), 1, 2) for key in ("to_resnet", "to_unshifted")),
-            f"{row['memory_mb']:.0f}",
-            row["layout"],
-        ]
-        for row in rows
-    ]
-    return table([["", "ms (quartiles)", "× ResNet", "× unshifted", "MB", "layout"], *lines])
+    """Without the columns that no row has."""
+    columns = {
+        "": [row["name"] for row in rows],
+        "ms (quartiles)": [_cell(row["time"], 1000, 1) for row in rows],
+        **{title: [_cell(row.get(key), 1, 2) for row in rows] for key, title in _RATIOS.items()},
+        "MB": [f"{row['memory_mb']:.0f}" if "memory_mb" in row else "" for row in rows],
+        "layout": [row["layout"] for row in rows],
+    }
+    filled = ([title, *cells] for title, cells in columns.items() if any(cells))
+    return table(list(zip(*filled, strict=True)))
 
 
 def plot(cases: Sequence[dict[str, Any]], path: Path) -> None:
@@ -69,8 +83,9 @@ def plot(cases: Sequence[dict[str, Any]], path: Path) -> None:
         low, median, high = 1000 * np.array(quartiles)
         time.barh(names, median, xerr=(median - low, high - median), color=colors)
         time.set(title=case["title"], xlabel="ms per step: median and quartiles")
-        memory.barh(names, [row["memory_mb"] for row in case["rows"]], color=colors)
-        memory.set(xlabel="peak memory (MB)")
+        peaks = [row.get("memory_mb", 0) for row in case["rows"]]
+        memory.barh(names, peaks, color=colors)
+        memory.set(xlabel="peak memory (MB)", visible=any(peaks))
     panels[0, 0].invert_yaxis()
     with atomic(path) as partial:
         figure.savefig(partial, format="png", dpi=100)

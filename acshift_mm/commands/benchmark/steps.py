@@ -1,6 +1,5 @@
 """One contender's training or inference step, on drawn inputs."""
 
-import logging
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from ...backbones.deploy import fold
 from ...config.loading import load_config
 from ...engine.precision import autocast
 from ...engine.speed import compile_backbone
+from ...messages import without_logging
 from .contenders import Contender
 
 _OBJECTS = 7  # COCO's mean per image.
@@ -25,11 +25,19 @@ def _settle(backbone: nn.Module) -> None:
     for name, parameter in backbone.named_parameters():
         if name.endswith("bn3.weight"):
             parameter.fill_(0.2)
+        elif ".global_out." in name:  # An exporter may drop what is zero.
+            parameter.normal_(std=0.01)
     backbone.train()
     backbone(torch.randn(2, 3, 128, 128))
 
 
-def _detector(backbone: nn.Module, training: bool) -> Any:
+def settled_backbone(contender: Contender) -> nn.Module:
+    torch.manual_seed(0)
+    _settle(backbone := contender.build())
+    return backbone
+
+
+def build_detector(backbone: nn.Module, training: bool) -> Any:
     """The baseline config's Mask R-CNN, with its frozen norms, stem and first stage."""
     from mmdet.registry import MODELS
     from mmengine.registry import init_default_scope
@@ -45,11 +53,8 @@ def _detector(backbone: nn.Module, training: bool) -> Any:
     settings.test_cfg.rcnn.score_thr = 0.0  # Every contender then draws 100 masks.
     torch.manual_seed(0)
     detector = MODELS.build(settings)
-    logging.disable(logging.INFO)  # mmengine would describe every tensor.
-    try:
+    with without_logging():  # mmengine would describe every tensor.
         detector.init_weights()
-    finally:
-        logging.disable(logging.NOTSET)
     guard_roi_layers(detector.train(training))
     detector.backbone = backbone
     backbone.eval()
@@ -58,7 +63,7 @@ def _detector(backbone: nn.Module, training: bool) -> Any:
     return detector
 
 
-def _samples(images: Tensor) -> list[Any]:
+def drawn_samples(images: Tensor) -> list[Any]:
     from mmdet.structures import DetDataSample
     from mmdet.structures.mask import BitmapMasks
     from mmengine.structures import InstanceData
@@ -92,18 +97,16 @@ class Step:
             amp,
             get_device(),
         )
-        torch.manual_seed(0)
-        backbone = contender.build()
-        _settle(backbone)
+        backbone = settled_backbone(contender)
         if not training:
             backbone.eval()
             fold(backbone)
-        self.model: Any = _detector(backbone, training) if mask_rcnn else backbone
+        self.model: Any = build_detector(backbone, training) if mask_rcnn else backbone
         if compiled:
             compile_backbone(backbone, dynamic=False)
         self.model.to(self.device).to(memory_format=layout)
         self.images = torch.randn(shape, device=self.device).contiguous(memory_format=layout)
-        self.samples = _samples(self.images) if mask_rcnn else None
+        self.samples = drawn_samples(self.images) if mask_rcnn else None
         # With no learning rate, every round does the same work.
         self.optimizer = torch.optim.SGD(self.model.parameters(), lr=0.0, momentum=0.9)
 

@@ -9,15 +9,14 @@ from mmpretrain.registry import DATASETS
 
 from ...backbones.family import type_name
 from ...checkpoint.read import Settings
-from ...config.pipelines import loader_in
+from ...config.pipelines import with_our_loader
 from ...data.class_names import lacking, name_key
-from ...data.image_loader import is_loading_step, loader_for
 from ...data.images import read_image, to_bgr
 from ...errors import InputError, format_list
 from .labelled import Labelled
 from .sources import read_source
 
-_CIFAR_SIZE = (32, 32)
+CIFAR_SIZE = (32, 32)
 _BASE_ARGS = ("classes", "metainfo", "indices", "test_mode", "lazy_init", "serialize_data")
 # Pairs of what a source calls a class, or its index there, and what the model calls it.
 Aliases = Iterable[Sequence[str]]
@@ -26,8 +25,8 @@ Aliases = Iterable[Sequence[str]]
 def _load_as_cifar(item: Settings) -> Settings:
     """A pipeline that loads no files is CIFAR's, and expects RGB arrays of 32 px."""
     pixels = item["img"] if "img" in item else to_bgr(read_image(item["img_path"]))
-    pixels = mmcv.imresize(pixels, _CIFAR_SIZE, interpolation="area")[..., ::-1].copy()
-    return item | dict(img=pixels, img_shape=_CIFAR_SIZE, ori_shape=_CIFAR_SIZE)
+    pixels = mmcv.imresize(pixels, CIFAR_SIZE, interpolation="area")[..., ::-1].copy()
+    return item | dict(img=pixels, img_shape=CIFAR_SIZE, ori_shape=CIFAR_SIZE)
 
 
 def has_loading(pipeline: Sequence[Settings]) -> bool:
@@ -38,10 +37,7 @@ def with_loading(pipeline: Sequence[Settings], arrays: bool = False) -> list[Set
     """The steps for an item that has ``img_path``, or with ``arrays`` an ``img`` in BGR."""
     if not has_loading(pipeline):
         return [_load_as_cifar, *pipeline]
-    if arrays:
-        others = (step for step in pipeline if not is_loading_step(step))
-        return [loader_in(pipeline).from_array, *others]
-    return [loader_for(step) if is_loading_step(step) else step for step in pipeline]
+    return with_our_loader(pipeline, arrays)
 
 
 def read_dataset(

@@ -1,78 +1,46 @@
-"""Classify image files."""
+"""Each image's best classes, as JSON and as a caption."""
 
 from pathlib import Path
 
-import torch
-from matplotlib.figure import Figure
+from matplotlib.font_manager import findfont
 from mmengine.config import Config
-from mmengine.dataset import Compose, default_collate
-from mmengine.model import BaseModel
-from mmengine.registry import init_default_scope
-from mmpretrain.registry import DATASETS, MODELS
+from PIL import ImageDraw, ImageFont, ImageOps
 from PIL.Image import Image
 
 from ...checkpoint.read import Checkpoint, Settings
-from ...config.pipelines import classes_for_inference, loader_in, metainfo_of
-from ...config.preprocessing import preprocessing_of
+from ...config.pipelines import loader_in
 from ...config.stored import pipeline_of
-from ...data.image_check import check_images
-from ...data.images import read_image
-from ...engine.inference import Exportable, Inference, load_for_inference
-from ...files import atomic, write_json
-from ...messages import say
-from .configured import trained_classes
-from .data import head_size, size_head
-from .dataset import with_loading
+from ...data.given_images import Picture, to_rgb_image
+from ...engine.inference import Inference, Report, check_inputs, write_reports
+from .predictor import Classifier
 
-_PICTURE_SIDE = 1000
+_PICTURE_SIZE = (500, 500)
 
 
-def _draw(image: Image, best: list[Settings], path: Path) -> None:
-    image.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
-    figure = Figure((5, 5), layout="constrained")
-    panel = figure.subplots()
-    panel.imshow(image)
-    lines = (f"{found['score']:.2f}  {found['class'][:50]}" for found in best[:3])
-    panel.set_title("\n".join(lines), loc="left", parse_math=False)
-    panel.axis("off")
-    with atomic(path) as partial:
-        figure.savefig(partial, format="jpeg")
+def _draw(image: Image, best: list[Settings]) -> Image:
+    text = "\n".join(f"{found['score']:.2f}  {found['class'][:50]}" for found in best[:3])
+    font = ImageFont.truetype(findfont("DejaVu Sans"), max(image.width // 32, 10))
+    canvas = ImageDraw.Draw(image, "RGBA")
+    _, _, right, bottom = canvas.multiline_textbbox((4, 4), text, font)
+    canvas.rectangle((0, 0, right + 4, bottom + 4), (0, 0, 0, 160))
+    canvas.multiline_text((4, 4), text, "white", font)
+    return image
 
 
-def _load_classifier(cfg: Config, checkpoint: Checkpoint) -> tuple[BaseModel, list[str]]:
-    init_default_scope("mmpretrain")
-    trained = trained_classes(checkpoint)
-    count = len(trained or ()) or head_size(cfg.model)
-    configured = metainfo_of(cfg, count, DATASETS)
-    classes = classes_for_inference(trained, checkpoint.source, configured, count)
-    # A head may have been trained with spare rows.
-    rows = max(len(checkpoint.state_dict.get("head.fc.weight", ())), count)
-    size_head(cfg, rows)
-    cfg.model.setdefault("data_preprocessor", cfg.get("data_preprocessor"))
-    model = load_for_inference(MODELS.build(cfg.model), checkpoint)
-    return model, classes + list(map(str, range(count, rows)))
+def infer(cfg: Config, checkpoint: Checkpoint, request: Inference, device: str) -> None:
+    loader = loader_in(pipeline_of(cfg))
+    check_inputs(request, loader.raw)
+    classifier = Classifier(cfg, checkpoint, device)
 
+    def report(picture: Picture) -> Report:
+        scores = classifier.predict([picture])[0].scores
+        best: list[Settings] = [
+            {"class": classifier.classes[label], "label": label, "score": float(scores[label])}
+            for label in (-scores).argsort(kind="stable")[: request.top_k].tolist()
+        ]
+        image = to_rgb_image(picture, loader.ignores_exif)
+        image = ImageOps.pad(image, _PICTURE_SIZE) if isinstance(picture, Path) else image
+        summary = f"{best[0]['class']} ({best[0]['score']:.2f})"
+        return Report(dict(classes=best), _draw(image, best), summary)
 
-def exportable(cfg: Config, checkpoint: Checkpoint) -> Exportable:
-    model, classes = _load_classifier(cfg, checkpoint)
-    return Exportable(model, "logits", preprocessing_of(cfg), dict(classes=classes))
-
-
-@torch.no_grad()
-def infer(cfg: Config, checkpoint: Checkpoint, request: Inference) -> None:
-    steps = pipeline_of(cfg)
-    loader = loader_in(steps)
-    check_images(request.images, decode=True, raw=loader.raw)  # So that a bad file loses no work.
-    model, classes = _load_classifier(cfg, checkpoint)
-    pipeline, results = Compose(with_loading(steps)), []
-    for number, path in enumerate(request.images, 1):
-        (sample,) = model.test_step(default_collate([pipeline(dict(img_path=str(path)))]))
-        scores, labels = sample.pred_score.topk(min(request.top_k, len(classes)))
-        pairs = zip(labels.tolist(), scores.tolist(), strict=True)
-        best = [{"class": classes[label], "label": label, "score": s} for label, s in pairs]
-        picture = request.out_dir / f"{number}_{path.stem}.jpg"
-        _draw(read_image(path, loader.ignores_exif), best, picture)
-        results.append(dict(image=str(path), picture=str(picture), classes=best))
-        say(f"[{number}/{len(request.images)}] {path}: {best[0]['class']} ({best[0]['score']:.2f})")
-    write_json(request.out_dir / "predictions.json", results)
-    say(f"Pictures and predictions.json are in {request.out_dir}")
+    write_reports(request, report)

@@ -45,12 +45,25 @@ def set_paths(dataset: ConfigDict, annotations: Path, images: Path) -> None:
     dataset.ann_file = str(annotations.absolute())
 
 
+def files_for(job: Job, role: str, configured: Path) -> tuple[Path, Path]:
+    """The annotation file and the image folder that the flags give. ``role`` is train or val."""
+    annotations, images = getattr(job, f"{role}_ann"), getattr(job, f"{role}_images")
+    if job.data_root:
+        annotations, images = (
+            path if path is None or path.exists() else job.data_root / path
+            for path in (annotations, images)
+        )
+        annotations = annotations or find_annotations(job.data_root, role, job.training)
+    if not (annotations := annotations or configured).is_file():
+        raise InputError(f"There is no annotation file at {annotations}.")
+    return annotations, images or find_images(annotations, job.data_root)
+
+
 def point_at_data(cfg: Config, job: Job) -> None:
     """Apply ``--data-root`` and the flags that name single files and folders."""
     for loop in loops_of(cfg, job):
         role = "train" if loop == "train" else "val"
-        annotations, images = getattr(job, f"{role}_ann"), getattr(job, f"{role}_images")
-        if not (job.data_root or annotations or images):
+        if not (job.data_root or getattr(job, f"{role}_ann") or getattr(job, f"{role}_images")):
             continue
         datasets = datasets_of(cfg, loop)
         if len(datasets) != 1 or not is_coco(datasets):
@@ -58,15 +71,6 @@ def point_at_data(cfg: Config, job: Job) -> None:
                 f"The data flags need one CocoDataset in {loop}_dataloader, and the config has "
                 f"{format_list(map(type_name, datasets)) or 'none'}. Set the paths in the config."
             )
-        if job.data_root:
-            annotations, images = (
-                path if path is None or path.exists() else job.data_root / path
-                for path in (annotations, images)
-            )
-            annotations = annotations or find_annotations(job.data_root, role, job.training)
-        annotations = annotations or paths_of(datasets[0])[0]
-        if not annotations.is_file():
-            raise InputError(f"There is no annotation file at {annotations}.")
-        set_paths(datasets[0], annotations, images or find_images(annotations, job.data_root))
+        set_paths(datasets[0], *files_for(job, role, paths_of(datasets[0])[0]))
         for metric in metrics_of(cfg, loop):
             metric.ann_file = datasets[0].ann_file

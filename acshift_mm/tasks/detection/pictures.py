@@ -16,7 +16,7 @@ from PIL import Image
 from torch import Tensor
 
 from ...data.images import read_image
-from ...files import atomic
+from ...files import save_picture
 
 SCORE_THRESHOLD = 0.3
 # Labels are drawn at a fixed size, and would cover a smaller picture.
@@ -44,14 +44,15 @@ def resize_mask(mask: Tensor, shape: Sequence[int]) -> np.ndarray:
 
 
 def draw(
-    visualizer: Visualizer, sample: DetDataSample, path: Path, threshold: float, ignore_exif: bool
-) -> None:
+    visualizer: Visualizer, photo: Image.Image, sample: DetDataSample, threshold: float
+) -> Image.Image:
     """The predictions are in the pixels of ``sample.ori_shape``."""
     height, width = reduced_shape(sample.ori_shape)
     zoom = max(_MIN_SIDE // max(height, width), 1)
     height, width = height * zoom, width * zoom
     smoothing = Image.Resampling.NEAREST if zoom > 1 else Image.Resampling.BILINEAR
-    image = np.asarray(read_image(sample.img_path, ignore_exif).resize((width, height), smoothing))
+    image = np.asarray(photo.resize((width, height), smoothing))
+    del photo
     instances = sample.pred_instances.cpu()
     scale = torch.tensor([width / sample.ori_shape[1], height / sample.ori_shape[0]] * 2)
     kept = (instances.scores > threshold).nonzero()[:, 0]
@@ -68,8 +69,7 @@ def draw(
             image = visualizer._draw_instances(
                 image, part, *map(visualizer.dataset_meta.get, ("classes", "palette"))
             )
-    with atomic(path) as partial:
-        Image.fromarray(np.ascontiguousarray(image)).save(partial, format="jpeg", quality=95)
+    return Image.fromarray(np.ascontiguousarray(image))
 
 
 class PictureHook(Hook):
@@ -105,4 +105,5 @@ class PictureHook(Hook):
         for sample in outputs:
             # The id keeps equal names from two folders apart.
             path = self.folder / f"{sample.img_id}_{Path(sample.img_path).stem}.jpg"
-            draw(runner.visualizer, sample, path, SCORE_THRESHOLD, self.ignore_exif)
+            photo = read_image(sample.img_path, self.ignore_exif)
+            save_picture(path, draw(runner.visualizer, photo, sample, SCORE_THRESHOLD))

@@ -12,7 +12,12 @@ from ...config.job import TASK_FLAGS, Job
 from ...config.loading import dicts_in
 from ...config.pipelines import loader_in
 from ...config.plan import Plan
+from ...config.stored import pipeline_of
+from ...data.given_images import Picture
+from ...data.image_check import spread
 from ...engine.dataset_images import check_dataset_images
+from ...engine.device import current_device
+from ...engine.exportable import Exportable
 from ...engine.metrics import Outcome
 from ...engine.mmengine_run import runner_for, train_or_test
 from ...engine.precision import asks_for_amp
@@ -21,14 +26,19 @@ from ...engine.work_dir import WorkDir
 from ...errors import InputError
 from ...messages import say
 from .channels_last import use_channels_last
+from .coco_file import CocoFile
 from .data import check_data
-from .datasets import point_at_data
+from .datasets import files_for, metrics_of, point_at_data
 from .demo import draw_dataset, use_demo_recipe
 from .infer import infer as infer
 from .metric import save_detections_in, summarize
+from .onnx_detector import OnnxDetector
 from .pictures import PictureHook
+from .predictor import Detector
 
 HEADLINE = {"coco/bbox_mAP": "box AP", "coco/segm_mAP": "mask AP"}
+WHOLE_BY_DEFAULT = False
+HUB_TAG = "object-detection"
 FLAGS = (*TASK_FLAGS, "score_thr")
 
 
@@ -36,6 +46,16 @@ class _Runner(SafeRunner):
     def choose_layout(self, model: nn.Module) -> None:
         if get_device() == "cpu":
             use_channels_last(model)
+
+    def onnx_model(self, path: Path, plan: Plan) -> nn.Module:
+        model = OnnxDetector(path, plan.cfg.model, current_device())
+        asked = any("segm" in metric.get("metric", ()) for metric in metrics_of(plan.cfg, "test"))
+        if asked and "masks" not in model.network.outputs:
+            raise InputError(
+                f"The config scores masks, and {path} gives none. Use the config that it was "
+                "trained with."
+            )
+        return model
 
 
 def choose_data(cfg: Config, job: Job) -> None:
@@ -48,8 +68,22 @@ def choose_data(cfg: Config, job: Job) -> None:
     point_at_data(cfg, job)
 
 
-def exportable(cfg: Config, checkpoint: Checkpoint) -> None:
-    """A detector's heads need NMS and lists of boxes."""
+def predictor(cfg: Config, checkpoint: Checkpoint, device: str, score_thr: float) -> Detector:
+    return Detector(cfg, checkpoint, device, score_thr)
+
+
+def exportable(cfg: Config, checkpoint: Checkpoint) -> Exportable:
+    from .export import whole_detector  # It needs the onnx extra.
+
+    return whole_detector(cfg, checkpoint)
+
+
+def training_images(cfg: Config, job: Job, count: int) -> list[Picture]:
+    ignore_exif = job.ignore_exif or loader_in(pipeline_of(cfg)).ignores_exif
+    reading = dict(masks=False, scored=False, crowds_as_objects=job.crowds_as_objects)
+    annotations, images = files_for(job, "train", Path())
+    file = CocoFile(annotations, images, ignore_exif=ignore_exif, **reading)
+    return list(map(Path, spread(sorted(file.image_paths()), count)))
 
 
 def _warn_of_long_warm_up(cfg: Config, steps: int) -> None:

@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import torch.nn.functional as F
@@ -18,7 +18,6 @@ from ...config.job import Job
 from ...config.loading import section
 from ...config.plan import Plan
 from ...engine.device import refuse_mps
-from ...engine.inference import Inference
 from ...engine.metrics import Outcome
 from ...engine.work_dir import WorkDir
 from ...errors import InputError
@@ -28,6 +27,8 @@ from .model import NodeClassifier
 from .training import Schedule, accuracies, fit
 
 HEADLINE = {"graph/accuracy": "accuracy"}
+WHOLE_BY_DEFAULT = True
+HUB_TAG = "graph-ml"
 FLAGS = ()
 
 
@@ -114,11 +115,8 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
     return Outcome(metrics, facts, summary)
 
 
-def infer(cfg: Config, checkpoint: Checkpoint, request: Inference) -> None:
-    raise InputError(f"{request.checkpoint} classifies nodes, not images. Score it with `test`.")
+def _refuse_images(cfg: Config, checkpoint: Checkpoint, *settings: object) -> NoReturn:
+    raise InputError(f"{checkpoint.source} classifies nodes, not images. Score it with `test`.")
 
 
-def exportable(cfg: Config, checkpoint: Checkpoint) -> None:
-    raise InputError(
-        f"{checkpoint.source} classifies nodes, and only models of images are exported."
-    )
+infer = predictor = exportable = _refuse_images

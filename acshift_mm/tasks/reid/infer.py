@@ -4,19 +4,20 @@ from pathlib import Path
 
 import numpy as np
 from mmengine.config import Config
-from mmengine.device import get_device
 
 from ...checkpoint.read import Checkpoint
 from ...config.loading import section
 from ...data.image_check import check_images
 from ...data.image_files import list_images
 from ...data.images import read_image
+from ...data.video import is_video
 from ...engine.inference import Inference
+from ...errors import InputError
 from ...files import atomic, write_json
 from ...messages import say
-from .adapter import load
 from .crops import Crop
-from .matches import draw, embed, final_rows, nearest
+from .matches import draw, final_rows, nearest
+from .predictor import Embedder
 from .settings import Data, Evaluation
 
 
@@ -24,20 +25,20 @@ def _same_file(a: Crop, b: Crop) -> bool:
     return Path(a.name).samefile(b.name)
 
 
-def infer(cfg: Config, checkpoint: Checkpoint, request: Inference) -> None:
-    data, folder = section(Data, cfg, "data"), request.out_dir
-    model = load(cfg.model, checkpoint).to(get_device())
-    groups = (request.images, list_images(request.gallery))
+def infer(cfg: Config, checkpoint: Checkpoint, request: Inference, device: str) -> None:
+    if video := next(filter(is_video, request.images), None):
+        raise InputError(f"{video} is a video, and a re-ID model takes crops of one person each.")
+    model = Embedder(cfg, checkpoint, device, section(Data, cfg, "data").workers)
+    folder, groups = request.out_dir, (request.images, list_images(request.gallery))
     query, gallery = ([Crop(str(path), 0, 0) for path in paths] for paths in groups)
     check_images([crop.name for crop in query + gallery], decode=True)
-    queries = embed(model, query, read_image, data, amp=False)
+    queries = model.embed(groups[0])
     with atomic(folder / "embeddings.npz") as partial, partial.open("wb") as file:
         np.savez(file, images=[crop.name for crop in query], embeddings=queries.numpy())
     say(f"{len(query)} embeddings of {queries.shape[1]} numbers are in {folder}/embeddings.npz")
     if not gallery:
         return
-    held = embed(model, gallery, read_image, data, amp=False)
-    rows = final_rows(queries, held, section(Evaluation, cfg, "evaluation"))
+    rows = final_rows(queries, model.embed(groups[1]), section(Evaluation, cfg, "evaluation"))
     matches = nearest(rows, query, gallery, request.top_k, _same_file)
     results = [
         dict(query=crop.name, matches=[dict(image=c.name, distance=d) for c, d in found])

@@ -74,10 +74,13 @@ class _Crops(Dataset):
         return len(self.crops)
 
 
+def plain_transform(data: Data) -> Callable:
+    """Prepares an image as torchreid's ``FeatureExtractor`` does."""
+    return transforms.Compose([transforms.Resize(data.size), transforms.ToTensor(), _NORMALIZE])
+
+
 def plain_loader(crops: list[Crop], read: Callable, data: Data) -> DataLoader:
-    """Prepares images as torchreid's ``FeatureExtractor`` does."""
-    steps = transforms.Compose([transforms.Resize(data.size), transforms.ToTensor(), _NORMALIZE])
-    dataset = _Crops(crops, read, steps)
+    dataset = _Crops(crops, read, plain_transform(data))
     return DataLoader(dataset, batch_size=32, num_workers=data.workers, pin_memory=on_cuda())
 
 

@@ -5,14 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from mmengine.device import get_device
 from PIL import Image, ImageOps
 from torch import Tensor, nn
 
 from ...checkpoint.write import all_finite
 from ...engine.precision import autocast
 from ...errors import InputError
-from ...files import atomic
+from ...files import save_picture
 from .crops import Crop
 from .loaders import plain_loader
 from .ranking import distance_rows
@@ -25,11 +24,13 @@ _CELL = (64, 128)
 
 
 @torch.no_grad()
-def embed(model: nn.Module, crops: list[Crop], read: Callable, data: Data, amp: bool) -> Tensor:
+def embed(
+    model: nn.Module, crops: list[Crop], read: Callable, data: Data, amp: bool, device: str
+) -> Tensor:
     model.eval()
     with autocast(amp):
         batches = plain_loader(crops, read, data)
-        features = torch.cat([model(batch["img"].to(get_device())).cpu() for batch in batches])
+        features = torch.cat([model(batch["img"].to(device)).cpu() for batch in batches])
     if not all_finite([features]):
         raise InputError("The model gives NaN or infinite embeddings, which cannot be ranked.")
     return features
@@ -71,5 +72,4 @@ def draw(matches: Matches, read: Callable, path: Path, labelled: bool) -> None:
             frame = verdict if labelled and column else "grey" if column else "black"
             cell = ImageOps.expand(read(crop.name).resize(_CELL), 3, frame)
             sheet.paste(cell, (column * width + 20 * bool(column), row * height))
-    with atomic(path) as partial:
-        sheet.save(partial, format="jpeg", quality=90)
+    save_picture(path, sheet)

@@ -67,7 +67,10 @@ class ReidModel(nn.Module):
         load_backbone(self.backbone, weights, prefix)
         to_unit_scale(self.backbone)
 
-    def _convert(self, x: Tensor) -> Tensor:
+    def backbone_input(self, x: Tensor) -> Tensor:
+        if self.wanted_input == RGB:
+            return x
+
         def column(values: Any) -> Tensor:
             return torch.tensor(values, device=x.device)[:, None, None]
 
@@ -76,8 +79,7 @@ class ReidModel(nn.Module):
         return (pixels - column(wanted["mean"])) / column(wanted["std"])
 
     def forward(self, x: Tensor) -> Any:
-        x = x if self.wanted_input == RGB else self._convert(x)
-        pooled = self.backbone(x)[-1].mean((2, 3), dtype=torch.float32)
+        pooled = self.backbone(self.backbone_input(x))[-1].mean((2, 3), dtype=torch.float32)
         # Distances between embeddings are too fine for half precision.
         with torch.autocast(x.device.type, enabled=False):
             embedding = self.head(pooled)

@@ -7,21 +7,23 @@ from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.dist import sync_random_seed
 from mmengine.runner import set_random_seed
+from torch import nn
 
-from ...backbones.weights import load_model
-from ...checkpoint.known_weights import RGB
+from ...backbones.weights import backbone_in, load_model
 from ...checkpoint.read import Checkpoint
 from ...config.job import Job
 from ...config.loading import section
 from ...config.plan import Plan
+from ...data.given_images import Picture
+from ...data.image_check import spread
+from ...data.images import to_bgr
 from ...engine import resume
-from ...engine.inference import Exportable
+from ...engine.device import current_device
 from ...engine.metrics import Outcome
 from ...engine.speed import compile_backbone
 from ...engine.work_dir import WorkDir
 from ...errors import InputError
 from ...messages import is_first_rank, say, table
-from .adapter import load
 from .crops import Crop, Splits
 from .demo import draw_dataset, use_demo_recipe
 from .engine import TriNetEngine
@@ -30,10 +32,14 @@ from .infer import infer as infer
 from .loaders import TripletDataManager
 from .matches import PICTURE_ROWS, draw, embed, final_rows, nearest
 from .model import ReidModel
+from .predictor import Embedder, network_of
+from .predictor import exportable as exportable
 from .ranking import distance_rows, evaluate
 from .settings import Data, Evaluation, Loss, Schedule
 
 HEADLINE = {"reid/rank1": "rank-1", "reid/mAP": "mAP"}
+WHOLE_BY_DEFAULT = True
+HUB_TAG = "image-feature-extraction"
 FLAGS = (
     "backbone",
     "backbone_weights",
@@ -56,17 +62,23 @@ def choose_data(cfg: Config, job: Job) -> None:
         cfg.merge_from_dict({"data.root": str(job.data_root)})
 
 
-def exportable(cfg: Config, checkpoint: Checkpoint) -> Exportable:
-    # The model converts its input to what its backbone wants.
-    return Exportable(load(cfg.model, checkpoint), "embeddings", RGB)
+def predictor(cfg: Config, checkpoint: Checkpoint, device: str, score_thr: float) -> Embedder:
+    return Embedder(cfg, checkpoint, device)
 
 
-def _place(model: ReidModel, plan: Plan) -> None:
+def training_images(cfg: Config, job: Job, count: int) -> list[Picture]:
+    data = section(Data, cfg, "data")
+    splits = read_splits(job.data_root or Path(), data.variant, training=True)
+    crops = (splits.hold_out(data.held_out) if data.held_out else splits).train
+    return [to_bgr(splits.read(crop.name)) for crop in spread(crops, count)]
+
+
+def _place(model: nn.Module, plan: Plan) -> None:
     # All images have one size, so cuDNN's search for kernels pays.
     torch.backends.cudnn.benchmark = plan.cfg.get("env_cfg", {}).get("cudnn_benchmark", True)
     model.to(get_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
     if plan.job.compile:
-        compile_backbone(model.backbone)
+        compile_backbone(backbone_in(model))
 
 
 def _train(plan: Plan, work_dir: WorkDir, splits: Splits, data: Data) -> tuple[ReidModel, Outcome]:
@@ -109,11 +121,13 @@ def _same_view(a: Crop, b: Crop) -> bool:
 
 
 def _score(
-    model: ReidModel, job: Job, splits: Splits, data: Data, settings: Evaluation
+    model: nn.Module, job: Job, splits: Splits, data: Data, settings: Evaluation
 ) -> tuple[dict[str, float], str]:
     query, gallery = splits.query, splits.gallery
     say(f"Ranking {len(gallery)} gallery images for {len(query)} queries")
-    asked, held = (embed(model, crops, splits.read, data, job.amp) for crops in (query, gallery))
+    asked, held = (
+        embed(model, crops, splits.read, data, job.amp, get_device()) for crops in (query, gallery)
+    )
     rows = {"plain": evaluate(distance_rows(asked, held), query, gallery)}
     metrics = {f"reid/{name}": value for name, value in rows["plain"].items()}
     if settings.rerank:
@@ -146,7 +160,7 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
     splits.check(job.training)
     say(str(splits))
     if tested:
-        model, outcome = load(cfg.model, tested), Outcome({}, {}, "")
+        model, outcome = network_of(cfg, tested, current_device()), Outcome({}, {}, "")
         _place(model, plan)
         work_dir.start(plan, [])
     else:

@@ -159,7 +159,9 @@ def test_receptive_fields_are_a_diamond_and_squares():
         assert (visualize.receptive_field(network) > 0).equal(expected)
 
 
-def test_onnx_and_its_notes_give_the_scores_of_infer(classifier, patterns, tmp_path):
+def test_onnx_and_its_notes_give_the_scores_of_infer(
+    classifier, tiny_classifier, patterns, tmp_path
+):
     onnx = pytest.importorskip("onnx")
     image, path = tmp_path / "a.png", tmp_path / "model.onnx"
     Image.open(patterns / "val/rings/000.png").resize((32, 32)).save(image)
@@ -174,3 +176,19 @@ def test_onnx_and_its_notes_give_the_scores_of_infer(classifier, patterns, tmp_p
     }
     actual = dict(zip(notes["classes"], logits.softmax(1)[0].tolist(), strict=True))
     assert actual == pytest.approx(expected, abs=1e-4)
+    assert notes["activation"] == "softmax" and notes["resize"]["size"] == [32, 32]
+    assert cli("infer", path, image, "--out-dir", tmp_path) == 0
+    best = read_json(tmp_path / "predictions.json")[0]["classes"]
+    assert {c["class"]: c["score"] for c in best} == pytest.approx(expected, abs=1e-4)
+
+    # The first release wrote no record.
+    model = onnx.load(path)
+    kept = ("mean", "std", "channel_order", "classes")
+    onnx.helper.set_model_props(model, {key: json.dumps(notes[key]) for key in kept})
+    onnx.save(model, first := tmp_path / "first.onnx")
+    for file in (path, first):
+        flags = ["--data-root", patterns, "--work-dir", tmp_path / file.stem]
+        assert cli("test", tiny_classifier, file, *flags) == 0
+        assert scores(tmp_path / file.stem) == scores(classifier.parent)
+    assert cli("infer", first, image, "--config", tiny_classifier, "--out-dir", tmp_path) == 0
+    assert read_json(tmp_path / "predictions.json")[0]["classes"] == best

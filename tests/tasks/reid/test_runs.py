@@ -7,6 +7,8 @@ import pytest
 import torch
 from PIL import Image
 
+import acshift_mm
+from acshift_mm.compat.torchreid_layouts import reid_module
 from acshift_mm.config.loading import load_config, section
 from acshift_mm.tasks.reid import settings
 from acshift_mm.tasks.reid.adapter import restore
@@ -14,7 +16,7 @@ from acshift_mm.tasks.reid.engine import TriNetEngine
 from acshift_mm.tasks.reid.model import ReidModel
 from acshift_mm.tasks.reid.triplet import CollapseWatch
 from tests.engine.test_ranks import torchrun
-from tests.helpers import ROOT, cli, opened, read_json, relative_error, run_onnx, scores
+from tests.helpers import ROOT, cli, onnx_notes, opened, read_json, relative_error, run_onnx, scores
 
 STRONG = ["model.head=norm", "loss.cross_entropy=1"]
 
@@ -129,11 +131,32 @@ def test_shipped_configs_embed(path):
     assert model(torch.randn(2, 3, 64, 32)).shape == (2, 128)
 
 
-def test_onnx_gives_the_embeddings(trinet, tmp_path):
+def test_onnx_gives_the_embeddings_and_the_scores(trinet, people, tmp_path):
     pytest.importorskip("onnx")
     assert cli("export", trinet / "iter_6.pth", "--out", tmp_path / "model.onnx") == 0
     model, x = restore("", str(trinet / "iter_6.pth")), torch.randn(5, 3, 64, 32)
     assert relative_error(run_onnx(tmp_path / "model.onnx", x), [model(x)]) < 1e-4
+    assert onnx_notes(path := tmp_path / "model.onnx")["resize"]["size"] == [64, 32]
+    # The config's own size is 256×128, so the file's must win.
+    flags = ["--data-root", people, "--work-dir", tmp_path, "--cfg-options", "data.workers=0"]
+    assert cli("test", "trinet_r50_cuhk03.py", path, *flags) == 0
+    assert scores(tmp_path) == pytest.approx(scores(trinet), abs=1e-3)
+    crops = sorted((people / "query").iterdir())[:3]
+    expected = reid_module("utils").FeatureExtractor(
+        "", str(trinet / "iter_6.pth"), (64, 32), device="cpu"
+    )(list(map(str, crops)))
+    for source in (path, trinet / "iter_6.pth"):
+        np.testing.assert_allclose(acshift_mm.load(source)(crops), expected, atol=1e-3)
+
+
+def test_int8_is_scored_by_rank_1(trinet, people, tmp_path, capsys):
+    pytest.importorskip("onnx")
+    flags = ["--int8", "--data-root", people, "--out", tmp_path / "a.onnx"]
+    assert cli("export", trinet / "iter_6.pth", *flags) == 0
+    heading, before, after = (line.split() for line in capsys.readouterr().out.splitlines()[-4:-1])
+    assert heading == ["rank-1", "mAP"] and after[0] == "int8"
+    assert float(before[2]) == pytest.approx(scores(trinet)["reid/mAP"], abs=2e-3)
+    assert float(after[2]) == pytest.approx(float(before[2]), abs=0.1)
 
 
 def test_a_second_run_and_a_test_lose_nothing(run, trinet, tmp_path):

@@ -1,0 +1,112 @@
+"""ONNX graphs of standard operators, with free image sizes and checked results."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
+from io import StringIO
+
+import onnx
+import onnxscript  # noqa: F401 (PyTorch's exporter needs it, and would fail later)
+import torch
+from mmengine.device import get_device
+from torch import Tensor
+
+from ...engine.exportable import Exportable
+from ...engine.runtime import INPUT, open_session
+from ...errors import InputError
+from ...messages import without_logging
+
+OPSET, TOLERANCE = 18, 1e-3
+# Batch, height and width. The graph is traced at the first, and checked at all.
+SIZES = ((2, 128, 96), (1, 224, 224), (3, 65, 97), (1, 32, 32))
+# The tracer takes a side of 1 for a constant, and a detector's last map is 1/128 of its image.
+_ONE_IMAGE_SIZES = ((1, 417, 289), (1, 224, 224), (1, 65, 97), (1, 160, 320))
+
+
+def require_pytorch(version: str) -> None:
+    if torch.__version__ < version:
+        raise InputError(f"This needs PyTorch {version} or later, and finds {torch.__version__}.")
+
+
+def _drawn_inputs(exportable: Exportable) -> list[Tensor]:
+    sizes = SIZES if exportable.batched else _ONE_IMAGE_SIZES
+    seeded = torch.Generator().manual_seed(0)
+    return [torch.randn(n, exportable.channels, h, w, generator=seeded) for n, h, w in sizes]
+
+
+@contextmanager
+def _short_errors() -> Iterator[None]:
+    """On failure, the exporter prints a whole graph and raises a page of advice."""
+    try:
+        with without_logging(), redirect_stderr(StringIO()):
+            yield
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+        raise InputError(f"PyTorch cannot write this model as ONNX: {cause}") from error
+
+
+def _name_by_module(graph: onnx.GraphProto) -> None:
+    """Such as ``backbone.layer1.0.conv1/Conv_7``. The metadata goes: it has local paths."""
+    for number, node in enumerate(graph.node):
+        notes = {entry.key: entry.value for entry in node.metadata_props}
+        scopes = json.loads(notes.get("pkg.torch.onnx.name_scopes", "[]").replace("'", '"'))
+        node.name = f"{''.join(scopes[-2:-1])}/{node.op_type}_{number}"
+        del node.metadata_props[:]
+    del graph.metadata_props[:]
+
+
+@torch.no_grad()
+def trace(exportable: Exportable) -> onnx.ModelProto:
+    """The constants are still inputs."""
+    require_pytorch("2.6" if exportable.batched else "2.8")
+    free = ({0: "batch"} if exportable.batched else {}) | {2: "height", 3: "width"}
+    with _short_errors():
+        program = torch.onnx.export(
+            exportable.traced(),
+            (_drawn_inputs(exportable)[0], *exportable.constants.values()),
+            input_names=[INPUT, *exportable.constants],
+            output_names=exportable.outputs,
+            dynamic_shapes=(free, *(None for _ in exportable.constants)),
+            opset_version=OPSET,
+            dynamo=True,
+            custom_translation_table=dict(exportable.translations),
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    _name_by_module(model.graph)
+    for output in () if exportable.batched else model.graph.output:
+        output.type.tensor_type.shape.dim[0].dim_param = "objects"
+    return model
+
+
+def freeze_constants(model: onnx.ModelProto, exportable: Exportable) -> onnx.ModelProto:
+    del model.graph.input[1:]
+    for name, value in exportable.constants.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(value.numpy(), name))
+    return model
+
+
+@torch.no_grad()
+def _largest_error(model: onnx.ModelProto, exportable: Exportable) -> float:
+    session = open_session(model.SerializeToString())
+
+    def run(images: Tensor, constants: dict[str, Tensor]) -> tuple[Tensor, ...]:
+        given = {name: x.cpu().numpy() for name, x in {INPUT: images, **constants}.items()}
+        return tuple(map(torch.from_numpy, session.run(None, given)))
+
+    exportable.model.to(get_device())
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # It has three digits.
+        errors = [exportable.error(run, x.to(get_device())) for x in _drawn_inputs(exportable)]
+    return float(torch.tensor(errors).max())
+
+
+def checked_graph(exportable: Exportable) -> tuple[onnx.ModelProto, float]:
+    """With its largest relative error against the PyTorch model, whose norms are not folded."""
+    model = trace(exportable)
+    if not (error := _largest_error(model, exportable)) <= TOLERANCE:
+        raise InputError(
+            f"ONNX Runtime differs from PyTorch by {error:.2g}, and {TOLERANCE} is allowed. "
+            "Nothing was written."
+        )
+    return freeze_constants(model, exportable), error

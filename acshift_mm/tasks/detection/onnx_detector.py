@@ -1,0 +1,51 @@
+"""A whole detector's ONNX file, in the place of the mmdet model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from mmdet.models.roi_heads.mask_heads.fcn_mask_head import _do_paste_mask
+from mmdet.structures import DetDataSample
+from mmengine.config import ConfigDict
+from mmengine.model import BaseModel
+from mmengine.structures import InstanceData
+from torch import Tensor
+
+from ...engine.runtime import OnnxNetwork
+
+
+def mask_threshold(model: ConfigDict) -> float:
+    return (model.test_cfg.get("rcnn") or {}).get("mask_thr_binary", 0.5)
+
+
+def to_instances(
+    outputs: Sequence[Tensor], sample: DetDataSample, threshold: float
+) -> InstanceData:
+    """The file's outputs in the pixels of ``sample.ori_shape``, with each mask put in its box."""
+    boxes, scores, labels, *box_masks = outputs
+    boxes = boxes / boxes.new_tensor([*sample.scale_factor[:2]] * 2)
+    instances = InstanceData(bboxes=boxes, scores=scores, labels=labels)
+    if box_masks:
+        shape = sample.ori_shape[:2]
+        instances.masks = torch.zeros(len(boxes), *shape, dtype=torch.bool)
+        for whole, box_mask, box in zip(instances.masks, box_masks[0], boxes, strict=True):
+            pasted, window = _do_paste_mask(box_mask[None, None], box[None], *shape)
+            whole[window] = pasted[0] >= threshold
+    return instances
+
+
+class OnnxDetector(BaseModel):
+    """Only predicts. ``model`` gives the preprocessing, and the threshold of masks."""
+
+    def __init__(self, path: Path, model: ConfigDict, device: str) -> None:
+        super().__init__(model.data_preprocessor)
+        self.network, self.threshold = OnnxNetwork(path, device), mask_threshold(model)
+
+    def forward(
+        self, inputs: Tensor, data_samples: Sequence[DetDataSample], mode: str
+    ) -> Sequence[DetDataSample]:
+        for image, sample in zip(inputs, data_samples, strict=True):
+            height, width = sample.img_shape[:2]  # The file does its own padding.
+            outputs = self.network.run(image[None, :, :height, :width])
+            sample.pred_instances = to_instances(outputs, sample, self.threshold)
+        return data_samples
