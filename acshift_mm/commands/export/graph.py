@@ -55,6 +55,27 @@ def _name_by_module(graph: onnx.GraphProto) -> None:
     del graph.metadata_props[:]
 
 
+def _pool_in_place(graph: onnx.GraphProto) -> None:
+    """ONNX Runtime copies a map out of its blocked layout for ReduceMean, and not for pooling."""
+    stored, read = {each.name: each for each in graph.initializer}, onnx.numpy_helper.to_array
+    for number, node in reversed(list(enumerate(graph.node))):
+        axes = stored.get(node.input[-1]) if node.op_type == "ReduceMean" else None
+        keeps = all(each.i for each in node.attribute if each.name == "keepdims")
+        if axes and read(axes).tolist() == [2, 3] and not keeps:
+            pooled, make = f"{node.output[0]}_pooled", onnx.helper.make_node
+            pool = make("GlobalAveragePool", node.input[:1], [pooled], f"{node.name}_pool")
+            node.CopyFrom(make("Flatten", [pooled], node.output, node.name))
+            graph.node.insert(number, pool)
+    drop_unused_weights(graph)
+
+
+def drop_unused_weights(graph: onnx.GraphProto) -> None:
+    used = {name for node in graph.node for name in node.input}
+    for number in reversed(range(len(graph.initializer))):
+        if graph.initializer[number].name not in used:
+            del graph.initializer[number]
+
+
 @torch.no_grad()
 def trace(exportable: Exportable) -> onnx.ModelProto:
     """The constants are still inputs."""
@@ -75,6 +96,7 @@ def trace(exportable: Exportable) -> onnx.ModelProto:
     assert program is not None
     model = program.model_proto
     _name_by_module(model.graph)
+    _pool_in_place(model.graph)
     for output in () if exportable.batched else model.graph.output:
         output.type.tensor_type.shape.dim[0].dim_param = "objects"
     return model

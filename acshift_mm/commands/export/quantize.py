@@ -17,6 +17,7 @@ from torch import Tensor
 
 from ...engine.runtime import INPUT, OnnxNetwork
 from ...messages import without_logging
+from .graph import drop_unused_weights
 
 _LAYERS = ["Conv", "Gemm"]
 _OPERATORS = [*_LAYERS, "Add", "Relu", "MaxPool", "AveragePool"]
@@ -79,9 +80,7 @@ def _correct_biases(
         corrected = numpy_helper.from_array(sum(bias, shift), f"{layer.name}/bias")
         model.graph.initializer.append(corrected)
         layer.input[2:] = [corrected.name]
-    used = {name for node in model.graph.node for name in node.input}
-    for name in stored.keys() - used:
-        model.graph.initializer.remove(stored[name])
+    drop_unused_weights(model.graph)
 
 
 def quantize(

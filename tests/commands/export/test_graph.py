@@ -27,6 +27,7 @@ def test_standard_operators_at_any_size(name, tmp_path):
     onnx.save(graph.checked_graph(Exportable.of_backbone(model, {}))[0], path)
     nodes = onnx.load(path).graph.node
     assert {node.domain for node in nodes} == {""}
+    assert name != "acnet" or "GlobalAveragePool" in {node.op_type for node in nodes}
     if name in ("multi", "single"):  # These would break up a runtime's blocks of channels.
         assert not {"Slice", "Pad", "Concat"} & {node.op_type for node in nodes}
     for x in (torch.randn(5, 3, 51, 38), torch.randn(1, 3, 7, 9)):
