@@ -156,5 +156,9 @@ class DepthwiseShift(Shift):
 
     def forward(self, x: Tensor) -> Tensor:
         taps, step = one_hot_taps(*self.channel_moves(x), channels := x.shape[1])
-        kernel = x.new_tensor([[float(place == tap) for place in range(9)] for tap in taps])
-        return F.conv2d(x, kernel.view(channels, 1, 3, 3), None, 1, step, step, channels)
+        # From plain numbers, so that the file holds the kernel and not the steps that make it.
+        rows = (range(0, 3), range(3, 6), range(6, 9))
+        kernel = x.new_tensor(
+            [[[[float(at == tap) for at in row] for row in rows]] for tap in taps]
+        )
+        return F.conv2d(x, kernel, None, 1, step, step, channels)
