@@ -36,7 +36,8 @@ def _check_flags(settings: Settings, out: Path) -> None:
         raise InputError(
             f"--out must end in .onnx, and is {out}. For a folder, add --format safetensors."
         )
-    if not settings.data.data_root if settings.int8 else settings.data != Job(""):
+    names_data = settings.data != Job("")
+    if (settings.int8 or names_data) and not (settings.int8 and settings.data.data_root):
         raise InputError(
             "--int8 and --data-root DIR go together: DIR has the images to calibrate on."
         )
