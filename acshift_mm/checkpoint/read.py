@@ -57,6 +57,10 @@ class Checkpoint:
                 "from them with --backbone-weights."
             )
 
+    def refuse_onnx_of_another_task(self, task: str) -> None:
+        if self.onnx and (own := self.record["task"]) != task:
+            raise InputError(f"{self.source} is for {own}, and the config for {task}.")
+
     def free_tensors(self) -> None:
         """Once a model has them, so that a long run does not hold them twice."""
         self.state_dict, self.extras = {}, {}

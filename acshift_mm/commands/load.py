@@ -18,8 +18,7 @@ def read_model(source: str, config: str | None) -> tuple[Config, Checkpoint]:
     checkpoint = read_runnable(source)
     checkpoint.extras = {}  # The optimiser's state is twice the size of the model.
     cfg = config_of(checkpoint, config)
-    if checkpoint.onnx and (task := checkpoint.record["task"]) != task_name(cfg):
-        raise InputError(f"{source} is for {task}, and the config for {task_name(cfg)}.")
+    checkpoint.refuse_onnx_of_another_task(task_name(cfg))
     return cfg, checkpoint
 
 

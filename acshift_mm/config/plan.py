@@ -160,8 +160,7 @@ def _follow(editor: ConfigEditor, job: Job, checkpoint: Checkpoint, resuming: bo
 
 def _follow_onnx(editor: ConfigEditor, task: str, job: Job, checkpoint: Checkpoint) -> None:
     source, record = checkpoint.source, checkpoint.record
-    if record["task"] != task:
-        raise InputError(f"{source} is for {record['task']}, and the config for {task}.")
+    checkpoint.refuse_onnx_of_another_task(task)
     asked = {"--amp": job.amp, "--compile": job.compile, "--launcher": job.launcher != "none"}
     fixed = [flag for flag, given in asked.items() if given]
     if fixed := fixed + [key for key in job.cfg_options if key.partition(".")[0] == "model"]:

@@ -15,7 +15,15 @@ from ...errors import InputError, format_list
 from ...messages import say
 from .classes import check_classes, choose_classes, palette_for, size_heads
 from .coco_file import CocoFile, collector_paused, write_joined
-from .datasets import datasets_of, is_coco, metrics_of, paths_of, set_paths, trains_masks
+from .datasets import (
+    datasets_of,
+    is_coco,
+    metrics_of,
+    paths_of,
+    scores_masks,
+    set_paths,
+    trains_masks,
+)
 from .detection_caps import cap_warnings
 from .metric import DETECTIONS, CheckedCocoMetric
 
@@ -37,7 +45,7 @@ def _read(cfg: Config, job: Job, loop: str, dataset: ConfigDict) -> CocoFile:
     if loop == "train":
         masks = trains_masks(cfg)
     else:
-        masks = any("segm" in metric.get("metric", ()) for metric in metrics_of(cfg, loop))
+        masks = scores_masks(cfg, loop)
         for step in dicts_in(dataset.get("pipeline")):
             if step.get("with_mask") and not masks:
                 step.with_mask = False

@@ -27,6 +27,10 @@ def metrics_of(cfg: Config, loop: str) -> list[ConfigDict]:
     return [n for n in nodes if type_name(n) in ("CocoMetric", CheckedCocoMetric.__name__)]
 
 
+def scores_masks(cfg: Config, loop: str) -> bool:
+    return any("segm" in metric.get("metric", ()) for metric in metrics_of(cfg, loop))
+
+
 def trains_masks(cfg: Config) -> bool:
     return any(node.get("with_mask") for node in dicts_in(cfg.get("train_dataloader")))
 

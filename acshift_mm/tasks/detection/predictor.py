@@ -16,7 +16,7 @@ from mmengine.registry import DefaultScope
 from torch import Tensor
 
 from ...checkpoint.read import Checkpoint, Settings
-from ...config.pipelines import classes_for_inference, loader_in, metainfo_of, with_our_loader
+from ...config.pipelines import classes_for_inference, metainfo_of, with_our_loader
 from ...config.stored import pipeline_of
 from ...data.given_images import Picture
 from ...engine.predictor import Predictor, load_for_inference
@@ -71,7 +71,7 @@ class Detector(Predictor[Detections]):
 
     def __init__(self, cfg: Config, checkpoint: Checkpoint, device: str, score_thr: float) -> None:
         steps, self.score_thr = pipeline_of(cfg), score_thr
-        self.loader, self.dataset_meta = loader_in(steps), _names_and_colours(cfg, checkpoint)
+        self.dataset_meta = _names_and_colours(cfg, checkpoint)
         self.classes = self.dataset_meta["classes"]
         if checkpoint.classes:
             size_heads(cfg.model, len(self.classes))

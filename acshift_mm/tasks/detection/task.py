@@ -28,7 +28,7 @@ from ...messages import say
 from .channels_last import use_channels_last
 from .coco_file import CocoFile
 from .data import check_data
-from .datasets import files_for, metrics_of, point_at_data
+from .datasets import files_for, point_at_data, scores_masks
 from .demo import draw_dataset, use_demo_recipe
 from .infer import infer as infer
 from .metric import save_detections_in, summarize
@@ -49,8 +49,7 @@ class _Runner(SafeRunner):
 
     def onnx_model(self, path: Path, plan: Plan) -> nn.Module:
         model = OnnxDetector(path, plan.cfg.model, current_device())
-        asked = any("segm" in metric.get("metric", ()) for metric in metrics_of(plan.cfg, "test"))
-        if asked and "masks" not in model.network.outputs:
+        if scores_masks(plan.cfg, "test") and "masks" not in model.network.outputs:
             raise InputError(
                 f"The config scores masks, and {path} gives none. Use the config that it was "
                 "trained with."
