@@ -1,23 +1,23 @@
 """A student's start, without gradients: the teacher's own layers, then a fit block by block."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 
 from ...backbones.shift import MultiShiftBlock, ShiftBlock
 from ...layers.shift import Shift, concatenate
+from .channels import choose_channels
 from .crops import Crops
 from .ridge import solve
 from .teacher import Teacher
 
 # The middle layer's target is scaled up, so that the inner residual disturbs it little.
 _GAIN = 8.0
-_PIXELS_PER_CHANNEL, _FEWEST_CROPS = 16, 64
+_PIXELS_PER_CHANNEL, _FEWEST_CROPS, _BATCH = 16, 64, 16
 
 
 @torch.no_grad()
@@ -39,17 +39,11 @@ def can_fit(student: nn.Module) -> bool:
     return isinstance(block, ShiftBlock) and block.conv2.out_channels != block.conv3.out_channels
 
 
-def _channel_order(shift: Shift, source: Any, activations: Tensor) -> Tensor:
-    """Put each channel in the group whose offset is the tap of the 3×3 that uses it most."""
-    offsets, group = shift.channel_moves(activations)
-    scale = source.norm2.weight.square() / (source.norm2.running_var + source.norm2.eps)
-    energy = torch.einsum("oiyx,o->yxi", source.conv2.weight.square(), scale)
-    energy *= activations.var((0, 2, 3))
-    taps = torch.ones(activations.shape[1], 2, dtype=torch.long)
-    moving = torch.tensor(offsets, dtype=torch.long).view(-1, 2).repeat_interleave(group, 0)
-    taps[: len(moving)] -= moving
-    _, order = linear_sum_assignment(energy.cpu()[taps[:, 0], taps[:, 1]], maximize=True)
-    return torch.as_tensor(order, device=activations.device)
+def _importance(source: Any, second: Tensor) -> Tensor:
+    """How much an error in each channel of the teacher's 3×3 moves the block's output."""
+    scale = source.norm3.weight.square() / (source.norm3.running_var + source.norm3.eps)
+    passed = second.relu().var((0, 2, 3)) / (second.var((0, 2, 3)) + 1e-8)
+    return (scale @ source.conv3.weight.flatten(1).square() * passed).sqrt()[:, None, None]
 
 
 def _unshifted(shift: Shift, x: Tensor) -> Tensor:
@@ -65,16 +59,21 @@ def fit_block(block: Any, x: Tensor, source: Any, their_x: Tensor) -> Tensor:
     outer = block.shift if multi_shift else nn.Identity()
     first = source.norm1(source.conv1(their_x))
     second = source.norm2(source.conv2(first.relu()))
-    third = source.norm3(source.conv3(second.relu())) + source.downsample(their_x)
+    third = source.norm3(source.conv3(second.relu())).add_(source.downsample(their_x))
 
-    first = first[:, _channel_order(block.shift, source, first.relu())]
     shifted = outer(x)
     solve([(block.conv1, block.norm1, shifted)], first)
     a = block.pool2(block.norm1(block.conv1(shifted)).relu_())
+    del first, shifted
 
+    kept, order = choose_channels(block.shift, a, second * _importance(source, second), multi_shift)
+    for tensor in (block.conv1.weight, *block.norm1.state_dict().values()):
+        if tensor.ndim:
+            tensor.copy_(tensor[kept])
+    a = a[:, kept].contiguous(memory_format=torch.channels_last)
     shifted, inner = block.shift(a), a if multi_shift else None
     if multi_shift:
-        second = _GAIN * _unshifted(block.shift, second)
+        second = _GAIN * _unshifted(block.shift, second[:, order])
     solve([(block.conv2, block.norm2, shifted)], second, inner)
     b = block.norm2(block.conv2(shifted))
     last = (block.conv3, block.norm3, outer((b if inner is None else b + inner).relu_()))
@@ -87,9 +86,17 @@ def fit_block(block: Any, x: Tensor, source: Any, their_x: Tensor) -> Tensor:
     return third.relu_()
 
 
-def _stage_input(net: Any, stage: int, images: Tensor) -> Tensor:
-    earlier = (getattr(net, name) for name in net.res_layers[:stage])
-    return nn.Sequential(*earlier)(net.run_stem(images))
+def _stage_inputs(nets: Sequence[Any], stage: int, crops: Crops, count: int) -> list[Tensor]:
+    """What each network gives to ``stage``, written into place batch by batch."""
+    maps: list[Tensor] = []
+    for number, images in enumerate(crops.batches(count, nets[0].conv1.weight.device, _BATCH)):
+        for index, net in enumerate(nets):
+            earlier = nn.Sequential(*(getattr(net, name) for name in net.res_layers[:stage]))
+            x = earlier(net.run_stem(images))
+            if not number:
+                maps.append(x.new_empty(count, *x.shape[2:], x.shape[1]).permute(0, 3, 1, 2))
+            maps[index][number * _BATCH :][: len(x)] = x
+    return maps
 
 
 @torch.no_grad()
@@ -100,12 +107,9 @@ def fit(student: Any, teacher: Teacher, crops: Crops, tell: Callable[[str], None
         pixels = (crops.size // 2 ** (stage + 2)) ** 2
         count = max(math.ceil(_PIXELS_PER_CHANNEL * student.feat_dim / pixels), _FEWEST_CROPS)
         tell(f"Fitting stage {stage + 1} of {len(student.res_layers)} on {count} crops.")
-        batches = list(crops.batches(count, student.conv1.weight.device))
-        x, their_x = (
-            torch.cat([_stage_input(net, stage, images) for images in batches])
-            for net in (student, teacher.net)
-        )
+        x, their_x = _stage_inputs((student, teacher.net), stage, crops, count)
         # Blocks beyond the teacher's keep their start, which passes the input on.
         for block, source in zip(getattr(student, name), getattr(teacher.net, name), strict=False):
             their_x = fit_block(block, x, source, their_x)
             x = block(x)
+        del x, their_x

@@ -1,5 +1,3 @@
-from itertools import permutations
-
 import numpy as np
 import pytest
 import torch
@@ -11,7 +9,8 @@ from torch import nn
 from acshift_mm import ACNetResNet, ShiftResNet
 from acshift_mm.backbones.resnet import PlainResNet
 from acshift_mm.commands.distill import ridge
-from acshift_mm.commands.distill.fit import _channel_order, _unshifted, fit, fit_block, transplant
+from acshift_mm.commands.distill.channels import choose_channels, select
+from acshift_mm.commands.distill.fit import _unshifted, fit, fit_block, transplant
 from acshift_mm.commands.distill.model import Distiller
 from acshift_mm.layers.shift import NEIGHBORHOODS, Shift
 from tests.helpers import as_if_trained, relative_error
@@ -72,22 +71,32 @@ def test_unshifting_is_undone_by_the_shift(neighborhood, channels):
     assert torch.allclose(shift(_unshifted(shift, x))[inside], x[inside], atol=1e-5)
 
 
-def test_channel_order_is_the_best_of_all_permutations():
-    source = as_if_trained(PlainResNet(50, base_channels=5)).layer1[1]
-    shift, activations = Shift("4c"), torch.rand(4, 5, 6, 6) * torch.rand(1, 5, 1, 1)
-    # The tap that a place stands for is where the shift reads an impulse from.
-    taps = shift(F.pad(torch.ones(1, 5, 1, 1), (1, 1, 1, 1)))[0].flip(1, 2)
-    folded = source.conv2.weight * source.bn2.weight.view(-1, 1, 1, 1)
-    folded = folded / (source.bn2.running_var + 1e-5).sqrt().view(-1, 1, 1, 1)
+@given(st.lists(st.integers(0, 3), min_size=1, max_size=3), st.integers(0, 99))
+def test_each_selected_input_lowers_the_least_squares_error_most(room, seed):
+    torch.manual_seed(seed)
+    x, y, chosen = torch.randn(40, 3 * len(room)).double(), torch.randn(40, 2).double(), []
 
-    def kept(order):
-        return sum(
-            (folded[:, channel] * tap).square().sum() * activations[:, channel].var()
-            for channel, tap in zip(order, taps, strict=True)
-        )
+    def error(candidate):
+        return np.linalg.lstsq(x[:, [*chosen, candidate]], y, rcond=None)[1].sum()
 
-    best = max(permutations(range(5)), key=kept)
-    assert tuple(_channel_order(shift, source, activations).tolist()) == best
+    for _ in range(sum(room)):
+        used = [index // 3 for index in chosen]
+        free = (n for n in range(x.shape[1]) if used.count(n // 3) < room[n // 3])
+        chosen.append(min(set(free) - set(chosen), key=error))
+    assert select(x.T @ x, x.T @ y, room).tolist() == sorted(chosen)
+
+
+def test_a_channel_that_matters_is_kept_in_every_group():
+    inputs = torch.randn(8, 5, 12, 12)
+    targets = F.conv2d(inputs[:, 3:4], 1 + torch.rand(5, 1, 3, 3), padding=1)
+    assert choose_channels(Shift("4c"), inputs, targets, False)[0].tolist() == [3] * 5
+
+
+def test_a_target_goes_where_two_shifts_reach_it():
+    shift, inputs = Shift("4c"), torch.randn(8, 1, 12, 12) * torch.eye(5)[0, :, None, None]
+    scrambled = torch.tensor([2, 0, 4, 1, 3])
+    targets = shift(shift(inputs[:, [0] * 5]))[:, scrambled]
+    assert choose_channels(shift, inputs, targets, True)[1].equal(scrambled.argsort())
 
 
 def test_a_block_that_shifts_can_express_is_recovered(monkeypatch):
