@@ -9,6 +9,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from ..layers.adaptive import AdaptiveConv2d
 from ..layers.shift import DepthwiseShift, Shift
+from ..layers.shift_conv import ShiftConv2d
 from ..layers.strided import NarrowConv2d
 
 
@@ -22,6 +23,9 @@ class FoldedConv2d(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         bias = self.global_out(self.global_in(x.mean((2, 3))).relu_())
         return self.conv(x).add_(bias[:, :, None, None])
+
+
+_TAKE_NORMS = (nn.Conv2d, NarrowConv2d, ShiftConv2d, FoldedConv2d)
 
 
 def _fold_degrees(layer: AdaptiveConv2d) -> nn.Module:
@@ -61,7 +65,7 @@ def fold(module: nn.Module) -> None:
             setattr(module, name, _fold_degrees(child).eval())
         elif isinstance(child, _BatchNorm) and child.track_running_stats:
             layer = getattr(module, before, None)
-            if layer is not None and type(layer) in (nn.Conv2d, NarrowConv2d, FoldedConv2d):
+            if layer is not None and type(layer) in _TAKE_NORMS:
                 setattr(module, before, _fold_norm(layer, child))
                 setattr(module, name, nn.Identity())
         else:
@@ -70,8 +74,8 @@ def fold(module: nn.Module) -> None:
 
 
 def fold_for_runtimes(module: nn.Module) -> None:
-    """``fold``, and the forms that ONNX Runtime and OpenVINO run fastest."""
-    fold(module)
+    """``fold`` for the backbone, and the shifts that ONNX Runtime and OpenVINO run fastest."""
+    fold(getattr(module, "backbone", module))
     for layer in module.modules():
         if type(layer) is Shift and layer.offsets:
             layer.__class__ = DepthwiseShift

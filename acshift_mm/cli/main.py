@@ -23,12 +23,16 @@ from . import (
     export,
     infer,
     run,
+    shrink,
     test,
     train,
     visualize,
 )
 
-COMMANDS = (train, test, infer, compare, distill, visualize, export, benchmark, config, run, doctor)
+COMMANDS = (
+    *(train, test, infer, compare, distill, shrink, visualize),
+    *(export, benchmark, config, run, doctor),
+)
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 

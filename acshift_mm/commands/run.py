@@ -1,12 +1,14 @@
 """One run of ``train`` or ``test``, from the flags to metrics.json."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from mmengine.config import Config
 
 from ..config.job import TASK_FLAGS, Job
-from ..config.plan import make_plan, place_run
+from ..config.plan import Plan, make_plan, place_run
 from ..engine.device import choose_device, device_for
 from ..engine.metrics import Outcome, metrics_content
 from ..engine.ranks import check_launcher, join_ranks
@@ -17,8 +19,9 @@ from ..messages import say
 from ..tasks import get_task, refuse_flags, task_name
 
 
-def run(job: Job, cfg: Config | None = None) -> Outcome:
-    """``cfg`` stands for the file ``job.config``."""
+@contextmanager
+def planned(job: Job, cfg: Config | None = None) -> Iterator[tuple[Plan, WorkDir]]:
+    """The job's plan, and its locked folder. ``cfg`` stands for the file ``job.config``."""
     job = replace(job, device=device_for(job.checkpoint, job.device))
     if job.demo and (job.data_root or job.train_ann or job.val_ann):
         raise InputError("--demo draws its own data. Leave it out to use yours.")
@@ -34,8 +37,17 @@ def run(job: Job, cfg: Config | None = None) -> Outcome:
         plan = make_plan(name, job, cfg, work_dir.last_checkpoint())
         for change in plan.changes:
             say(change)
-        outcome = task.run(plan, work_dir)
-        path = work_dir.save_metrics(metrics_content(plan, outcome))
+        yield plan, work_dir
+
+
+def report(plan: Plan, work_dir: WorkDir, outcome: Outcome) -> None:
+    path = work_dir.save_metrics(metrics_content(plan, outcome))
     saved = f"\nCheckpoint: {outcome.checkpoint}" if outcome.checkpoint else ""
     say(f"\n{outcome.summary}{saved}\nMetrics: {path}")
+
+
+def run(job: Job, cfg: Config | None = None) -> Outcome:
+    with planned(job, cfg) as (plan, work_dir):
+        outcome = get_task(plan.task).run(plan, work_dir)
+        report(plan, work_dir, outcome)
     return outcome

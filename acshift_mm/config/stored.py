@@ -2,10 +2,12 @@
 
 from mmengine.config import Config, ConfigDict
 from mmengine.utils import get_object_from_string
+from torch import nn
 
 from ..backbones.family import architecture, block_kind, depth_of, describe, family_of, type_name
 from ..backbones.presets import build_backbone
 from ..backbones.resnet import RESNET
+from ..backbones.shrunk import is_within, set_widths, use_shifts, widths_of
 from ..backbones.skeleton import ResNetSkeleton
 from ..backbones.weights import load_backbone
 from ..checkpoint.read import Checkpoint, Settings
@@ -64,10 +66,14 @@ def pipeline_of(cfg: Config) -> list[ConfigDict]:
     return [step for step in steps if not type_name(step).endswith("Annotations")]
 
 
+def _stored_widths(checkpoint: Checkpoint) -> dict[str, int]:
+    return widths_of(checkpoint.record.get("config", {}).get("model", {}))
+
+
 def follow_checkpoint(
     editor: ConfigEditor, checkpoint: Checkpoint, exactly: bool, resuming: bool = False
 ) -> None:
-    """Use the backbone and the preprocessing that a checkpoint of ours was trained with.
+    """Use the backbone, shifts and preprocessing that a checkpoint of ours was trained with.
 
     ``exactly`` also takes what is frozen, which testing and resuming need and fine-tuning does not.
     """
@@ -94,6 +100,9 @@ def follow_checkpoint(
             for each in differences(before, editor.backbone) if resuming else ():
                 if each.before is not None and not each.is_under("init_cfg", "type"):
                     editor.note(f"model.backbone.{each.key} = {each.now!r} (as in {source})")
+    if (widths := _stored_widths(checkpoint)) and widths != widths_of(editor.cfg.model):
+        editor.note(f"{source} has shifts in place of 3×3 convolutions: using its model.widths.")
+        set_widths(editor.cfg.model, widths)
     set_preprocessing(editor, checkpoint.record.get("preprocessing", {}), f"as in {source}")
 
 
@@ -120,6 +129,8 @@ def stored_backbone(settings: Settings, checkpoint: Checkpoint) -> ResNetSkeleto
     """The backbone of ``settings`` with the checkpoint's weights, in evaluation mode."""
     check_types(settings, checkpoint.source)
     backbone = build_backbone(dict(settings, init_cfg=None))
+    widths = {k: v for k, v in _stored_widths(checkpoint).items() if is_within(k, "backbone")}
+    use_shifts(nn.ModuleDict(dict(backbone=backbone)), widths)
     load_backbone(backbone, checkpoint)
     backbone.eval()
     return backbone

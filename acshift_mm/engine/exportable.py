@@ -50,7 +50,7 @@ class Exportable:
     def traced(self) -> nn.Module:
         """The form that goes into the file."""
         model = deepcopy(self.model).cpu()
-        fold_for_runtimes(getattr(model, "backbone", model))
+        fold_for_runtimes(model)
         return model
 
     def error(self, run: Run, images: Tensor) -> float:

@@ -148,7 +148,9 @@ class WorkDir:
             if not path.exists():
                 return True
             # The text names each base config.
-            is_input = path.samefile(own) or os.path.abspath(path) in plan.cfg.text
+            is_input = (own.exists() and path.samefile(own)) or os.path.abspath(
+                path
+            ) in plan.cfg.text
             of_training = not training and path.stem == own.stem and self._named(_CHECKPOINT)
             return _is_saved_config(path) and not (is_input or of_training)
 

@@ -1,7 +1,10 @@
-"""Our backbones in mmengine's root registry, where any OpenMMLab library finds them."""
+"""Our backbones and layers in mmengine's root registry, where any OpenMMLab library finds them."""
 
 from mmengine.registry import MODELS
 
+from ..backbones.shrunk import ShiftDetector, shift_or_conv
 from .registries import register_backbones
 
 register_backbones(MODELS, __name__)
+MODELS.register_module("ShiftConv2d", module=shift_or_conv)
+MODELS.register_module(module=ShiftDetector)

@@ -13,6 +13,7 @@ _KNOWN = {
     *("MaskRCNN", "FasterRCNN", "FPN", "RPNHead", "StandardRoIHead", "SingleRoIExtractor"),
     *("Shared2FCBBoxHead", "FCNMaskHead", "DetDataPreprocessor", "RoIAlign", "ConvModule"),
     *("Conv2d", "ConvTranspose2d", "Linear", "ReLU", "GroupNorm", "BatchNorm2d", "ModuleList"),
+    *("ShiftConv2d", "Shift"),
 }
 
 

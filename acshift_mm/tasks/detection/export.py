@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ...backbones.family import type_name
+from ...backbones.shrunk import base_type
 from ...checkpoint.read import Checkpoint, Settings
 from ...config.loading import paths_in
 from ...config.metadata import config_to_run, input_notes
@@ -71,9 +72,9 @@ def _unknown_parts(model: ConfigDict) -> Iterator[str]:
         yield f"model.test_cfg.min_bbox_size={least}"
 
 
-def _refuse_others(model: ConfigDict) -> None:
+def refuse_others(model: ConfigDict) -> None:
     remedy = "Without --whole-model, its backbone is exported."
-    if (kind := type_name(model)) not in _DETECTORS:
+    if (kind := type_name(dict(type=base_type(model)))) not in _DETECTORS:
         raise InputError(
             f"{kind} cannot be exported whole: only Faster, Mask and Cascade R-CNN, RetinaNet and "
             f"FCOS can. {remedy}"
@@ -148,7 +149,7 @@ class WholeDetector(Exportable):
 
 
 def whole_detector(cfg: Config, checkpoint: Checkpoint) -> WholeDetector:
-    _refuse_others(cfg.model)
+    refuse_others(cfg.model)
     detector = Detector(cfg, checkpoint, "cpu", 0)
     notes = input_notes(cfg) | dict(classes=detector.classes)
     if detector.model.with_mask:

@@ -1,9 +1,11 @@
 """Train and test an mmdet config."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from mmengine.config import Config
 from mmengine.device import get_device
+from mmengine.hooks import Hook
 from torch import nn
 
 from ...checkpoint.read import Checkpoint
@@ -95,7 +97,10 @@ def _warn_of_long_warm_up(cfg: Config, steps: int) -> None:
             )
 
 
-def run(plan: Plan, work_dir: WorkDir) -> Outcome:
+def run(
+    plan: Plan, work_dir: WorkDir, prepare: Callable[[list[str]], Hook] | None = None
+) -> Outcome:
+    """``prepare`` gets the data's classes, may still change the model, and adds a hook."""
     cfg, job = plan.cfg, plan.job
     if job.training and asks_for_amp(plan) and get_device() == "cpu" and not mmcv_ops.in_use():
         raise InputError(
@@ -103,7 +108,10 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
             "AmpOptimWrapper."
         )
     classes, data, checked = check_data(plan)
+    hook = prepare(classes) if prepare else None
     runner, loop = runner_for(plan, work_dir, _Runner), "val" if job.training else "test"
+    if hook:
+        runner.register_hook(hook)
     if job.show_dir:
         ignore_exif = loader_in(cfg[f"{loop}_dataloader"]).ignores_exif
         runner.register_hook(PictureHook(job.show_dir, ignore_exif))

@@ -1,0 +1,122 @@
+"""Put ``ShiftConv2d`` in the place of a network's 3×3 convolutions."""
+
+from collections.abc import Mapping
+
+from mmengine.registry import MODELS
+from torch import nn
+
+from ..checkpoint.read import Settings
+from ..errors import InputError
+from ..layers.adaptive import AdaptiveConv2d, is_plain
+from ..layers.shift_conv import ShiftConv2d
+from .family import type_name
+
+Spatial = nn.Conv2d | AdaptiveConv2d
+
+
+def is_within(name: str, part: str) -> bool:
+    """Whether the module ``name`` is the module ``part``, or inside it."""
+    return f"{name}.".startswith(f"{part}.")
+
+
+def convolution_of(layer: Spatial) -> nn.Conv2d:
+    return layer.conv if isinstance(layer, AdaptiveConv2d) else layer
+
+
+def _has_shift_form(conv: nn.Module) -> bool:
+    return (
+        isinstance(conv, nn.Conv2d)
+        and is_plain(conv)
+        and (conv.kernel_size, conv.groups, conv.padding_mode) == ((3, 3), 1, "zeros")
+        and conv.padding == conv.dilation == conv.dilation[::-1]
+        and conv.stride == conv.stride[::-1]
+    )
+
+
+def replaceable(model: nn.Module) -> dict[str, Spatial]:
+    """Dense 3×3 convolutions that pad to keep their size, and ACNet's layers around such."""
+    return {
+        name: layer
+        for name, layer in model.named_modules()
+        if isinstance(layer, Spatial)
+        and _has_shift_form(convolution_of(layer))
+        and not name.endswith("conv_offset")
+    }
+
+
+def shift_form(layer: Spatial, width: int | None, bias: bool = True) -> ShiftConv2d:
+    conv = convolution_of(layer)
+    shape = (conv.in_channels, conv.out_channels, conv.stride[0], conv.dilation[0])
+    return ShiftConv2d(*shape, bias, width)
+
+
+def replace_layers(model: nn.Module, new: Mapping[Spatial, ShiftConv2d]) -> None:
+    """Under each of its names, where heads share a layer."""
+    for name, layer in list(model.named_modules(remove_duplicate=False)):
+        if isinstance(layer, Spatial) and layer in new:
+            parent, _, child = name.rpartition(".")
+            new[layer].train(layer.training).requires_grad_(layer.weight.requires_grad)
+            setattr(model.get_submodule(parent), child, new[layer])
+
+
+def use_shifts(model: nn.Module, widths: Mapping[str, int]) -> None:
+    """At random weights. Of two names that cover a layer, the longer one counts."""
+    layers = replaceable(model)
+    new: dict[Spatial, ShiftConv2d] = {}
+    for part in sorted(widths, key=len):
+        if not (within := [layer for name, layer in layers.items() if is_within(name, part)]):
+            raise InputError(
+                f"model.widths names {part}, and the model has no 3×3 convolution there. Use the "
+                "backbone and the heads that those widths were made for."
+            )
+        new |= {layer: shift_form(layer, widths[part]) for layer in within}
+    replace_layers(model, new)
+
+
+def shift_or_conv(*args: object, width: int | None = None, **kwargs: object) -> nn.Module:
+    """What ``conv_cfg=dict(type="ShiftConv2d")`` builds, from the arguments of ``nn.Conv2d``.
+
+    A ``conv_cfg`` covers all of a part's convolutions. Those without a shift form stay plain.
+    """
+    conv = nn.Conv2d(*args, **kwargs)  # type: ignore[arg-type]
+    return shift_form(conv, width, conv.bias is not None) if _has_shift_form(conv) else conv
+
+
+class ShiftDetector:
+    """An mmdet detector with shifts in the parts that ``widths`` names, ``conv_cfg`` or not.
+
+    The result is an instance of ``base``, so that mmdet treats it as its own.
+
+    Args:
+        base: The detector's type, such as ``"MaskRCNN"``.
+        widths: For a module's name, such as ``"rpn_head"`` or ``"neck.fpn_convs.0"``, the
+            ``width`` of each ``ShiftConv2d`` that replaces a 3×3 convolution there.
+        **arguments: Those of ``base``.
+    """
+
+    def __new__(cls, base: str, widths: Mapping[str, int], **arguments: object) -> nn.Module:  # type: ignore[misc]
+        detector = MODELS.build(dict(arguments, type=base, _scope_="mmdet"))
+        use_shifts(detector, widths)
+        return detector
+
+
+def widths_of(model: Settings) -> dict[str, int]:
+    """Of a config's ``model``. Empty for a detector that is no ``ShiftDetector``."""
+    return dict(model["widths"]) if type_name(model) == ShiftDetector.__name__ else {}
+
+
+def base_type(model: Settings) -> str:
+    return model["base"] if type_name(model) == ShiftDetector.__name__ else model["type"]
+
+
+def set_widths(model: Settings, widths: Mapping[str, int]) -> None:
+    model.update(base=base_type(model), type=ShiftDetector.__name__)
+    model["widths"] = dict(widths)
+
+
+def without_shifts(model: Settings) -> Settings:
+    """In place: the ``model`` that ``set_widths`` was given."""
+    if widths_of(model):
+        model["type"] = model.pop("base")
+        del model["widths"]
+    return model

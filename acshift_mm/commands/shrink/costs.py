@@ -1,0 +1,69 @@
+"""What a detector costs for one image: multiply-adds, and time in PyTorch and ONNX Runtime."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+from statistics import median
+
+import torch
+from mmdet.models import BaseDetector
+from mmengine.config import Config
+from torch.utils.flop_counter import FlopCounterMode
+
+from ...checkpoint.read import Settings
+from ...engine.runtime import OnnxNetwork
+from ...errors import InputError
+from ...messages import say
+from ...ops import support
+from ..benchmark.measure import measure, warm
+
+_ROUNDS = 3
+
+
+def multiply_adds(detector: BaseDetector, batches: list[Settings]) -> float:
+    """Of convolutions and matrix products. The counter does not see into the fused kernels."""
+    with support.plain(), FlopCounterMode(display=False) as counter:
+        for batch in batches:
+            detector.test_step(deepcopy(batch))
+    return counter.get_total_flops() / 2 / len(batches)
+
+
+def _each(call: Callable[..., object], inputs: list) -> None:
+    for one in inputs:
+        call(one)
+
+
+def _milliseconds(calls: list[Callable[..., object]], inputs: list) -> list[float]:
+    """The detectors take turns, so that a slow minute of the machine slows them all."""
+    steps = [{"": warm(partial(_each, call, inputs))} for call in calls]
+    return [1000 * median(each["seconds"]) / len(inputs) for each in measure(steps, _ROUNDS)]
+
+
+def _onnx_milliseconds(
+    detectors: list[BaseDetector], cfg: Config, batches: list[Settings]
+) -> list[float]:
+    """Of the files that ``export --whole-model`` writes, on the CPU."""
+    from ...tasks.detection.export import WholeDetector, refuse_others
+    from ..export.graph import freeze_constants, trace
+
+    refuse_others(cfg.model)
+    say("Exporting both detectors, to time them in ONNX Runtime.")
+    wholes = [WholeDetector.of(deepcopy(detector), {}, {}) for detector in detectors]
+    files = [freeze_constants(trace(whole), whole).SerializeToString() for whole in wholes]
+    inputs = [detectors[0].data_preprocessor(deepcopy(b))["inputs"].cpu() for b in batches]
+    return _milliseconds([OnnxNetwork(file).run for file in files], inputs)
+
+
+@torch.no_grad()
+def costs_of(detectors: list[BaseDetector], cfg: Config, batches: list[Settings]) -> list[Settings]:
+    """For each detector, the means over ``batches`` of one image."""
+    figures = dict(
+        parameters=[sum(p.numel() for p in detector.parameters()) for detector in detectors],
+        multiply_adds=[multiply_adds(detector, batches) for detector in detectors],
+        pytorch_ms=_milliseconds([detector.test_step for detector in detectors], batches),
+    )
+    try:
+        figures["onnxruntime_ms"] = _onnx_milliseconds(detectors, cfg, batches)
+    except (InputError, ModuleNotFoundError) as error:
+        say(f"Not timed in ONNX Runtime: {str(error).partition('. ')[0]}.")
+    return [dict(zip(figures, row, strict=True)) for row in zip(*figures.values(), strict=True)]

@@ -1,0 +1,52 @@
+"""The config that fine-tunes a shrunk detector: the original's model, data and length."""
+
+from mmengine.config import Config
+
+from ...checkpoint.read import Checkpoint, Settings
+from ...config.stored import check_types
+from ...errors import InputError
+
+_NAME = "shrunk.py"
+_NEEDED = ("train_dataloader", "train_cfg", "val_dataloader", "val_evaluator")
+_KEPT = (*_NEEDED, "default_scope", "model", "data_preprocessor", "val_cfg", "test_cfg")
+# Of a config that the user has named. A stored one runs no code of its choosing.
+_TRUSTED = ("custom_imports", "env_cfg")
+_LEARNING_RATE, _WARM_UP_STEPS = 2e-4, 30
+
+
+def recipe(original: Config, checkpoint: Checkpoint, named: bool) -> Config:
+    """The original's optimiser would not do: SGD's rates are for starting from nothing."""
+    if missing := [key for key in _NEEDED if not original.get(key)]:
+        raise InputError(
+            f"The config has no {missing[0]}, which shrink needs to train and to score. Name one "
+            "that has with --config."
+        )
+    kept = (*_KEPT, "find_unused_parameters", *(_TRUSTED if named else ()))
+    settings: Settings = {key: value for key, value in original.to_dict().items() if key in kept}
+    if not named:
+        check_types(settings, checkpoint.source)
+    settings["model"].pop("init_cfg", None)
+    by_epoch = "max_epochs" in settings["train_cfg"]
+    every = 1 if by_epoch else settings["train_cfg"].get("val_interval", 1000)
+    log_interval = original.get("log_processor", {}).get("window_size", 50)
+    settings.update(
+        load_from=checkpoint.source,
+        optim_wrapper=dict(
+            type="OptimWrapper",
+            optimizer=dict(type="AdamW", lr=_LEARNING_RATE, weight_decay=0.0),
+            clip_grad=dict(max_norm=10),
+        ),
+        param_scheduler=[
+            dict(type="LinearLR", by_epoch=False, start_factor=0.05, end=_WARM_UP_STEPS),
+            dict(type="CosineAnnealingLR", by_epoch=False),
+        ],
+        default_hooks=dict(
+            logger=dict(type="LoggerHook", interval=log_interval),
+            checkpoint=dict(
+                type="CheckpointHook", by_epoch=by_epoch, interval=every, max_keep_ckpts=1
+            ),
+        ),
+        log_processor=dict(by_epoch=by_epoch, window_size=log_interval),
+        visualizer=dict(type="DetLocalVisualizer", name="visualizer"),
+    )
+    return Config(settings, cfg_text=_NAME, filename=_NAME)
