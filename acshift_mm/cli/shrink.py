@@ -30,9 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--budget",
         type=_budget,
-        default=0.2,
+        default=0.15,
         metavar="SHARE",
-        help="of the replaced layers' multiply-adds, what the new ones may take (default: 0.2)",
+        help="of the replaced layers' multiply-adds, what the new ones may take (default: 0.15)",
     )
     add("--resume", action="store_const", const="auto", help="go on from the last checkpoint")
     add("--seed", type=int, help="the random seed")

@@ -14,8 +14,6 @@ from torch.utils._pytree import tree_flatten, tree_map_only
 from ...engine.runner import SafeRunner
 from ...messages import say
 
-# Of each part's loss, beside the detector's own. Other parts are heads, with the weight 1.
-_WEIGHTS = {"backbone": 0.0, "neck": 1.0}
 _TINY = 1e-8
 
 
@@ -41,7 +39,8 @@ def _error(ours: Tensor, theirs: Tensor) -> Tensor:
 class Follower:
     """Repeats each call of a student's part in the teacher, on the teacher's own feature maps.
 
-    The RoIs are the student's, so the outputs of both correspond one to one.
+    The RoIs are the student's, so the outputs of both correspond one to one. The neck and each
+    head add the mean error of their outputs to the loss.
     """
 
     def __init__(self, student: BaseDetector, teacher: BaseDetector) -> None:
@@ -62,7 +61,7 @@ class Follower:
         # Some heads give other outputs in training than in a test.
         if [x.shape for x in given] == [x.shape for x in wanted]:
             self.twins.update(zip(given, wanted, strict=True))
-            if "_extractor" not in name and _WEIGHTS.get(name, 1):
+            if name != "backbone" and "_extractor" not in name:
                 pairs = zip(given, wanted, strict=True)
                 errors = [_error(x, y) for x, y in pairs if x.requires_grad and x.numel() > 1]
                 self.errors.setdefault(name, []).extend(errors)
@@ -80,7 +79,7 @@ class Follower:
             for handle in handles:
                 handle.remove()
         errors, self.errors, self.twins = self.errors, {}, {}
-        means = (_WEIGHTS.get(name, 1) * torch.stack(e).mean() for name, e in errors.items() if e)
+        means = (torch.stack(part).mean() for part in errors.values() if part)
         return dict(losses, loss_teacher=sum(means, images.new_zeros(())))
 
 
