@@ -1,13 +1,15 @@
 """How often distilled weights, under the teacher's classifier, name the teacher's top class.
 
 python benchmarks/distill_agreement.py IMAGES BACKBONE.pth [BACKBONE.pth ...]
+
+For images in Imagenette's folders, also the accuracy among its ten classes.
 """
 
 import sys
 from pathlib import Path
 
 import torch
-from torchvision.models import ResNet50_Weights
+from torchvision.transforms import CenterCrop, Compose, Normalize, Resize, ToTensor
 
 from acshift_mm.checkpoint.read import read_checkpoint
 from acshift_mm.commands.distill.teacher import load_teacher
@@ -15,15 +17,31 @@ from acshift_mm.config.stored import stored_backbone
 from acshift_mm.data.image_files import images_in
 from acshift_mm.data.images import read_image
 
-# Resizes to 256 px and takes the central 224.
-prepare = ResNet50_Weights.IMAGENET1K_V1.transforms()
-images = torch.stack([prepare(read_image(path)) for path in images_in(Path(sys.argv[1]))])
+IMAGENETTE = {
+    **dict(n01440764=0, n02102040=217, n02979186=482, n03000684=491, n03028079=497),
+    **dict(n03394916=566, n03417042=569, n03425413=571, n03445777=574, n03888257=701),
+}
+paths = images_in(Path(sys.argv[1]))
+labelled = all(path.parent.name in IMAGENETTE for path in paths)
+normalize = Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+# Imagenette's photos are taken whole.
+crop = [Resize((224, 224))] if labelled else [Resize(256), CenterCrop(224)]
+prepare = Compose([*crop, ToTensor(), normalize])
 
 
 @torch.no_grad()
 def logits(backbone, classifier):
-    pooled = torch.cat([backbone(batch)[-1].mean((2, 3)) for batch in images.split(16)])
+    batches = ([prepare(read_image(p)) for p in paths[n : n + 8]] for n in range(0, len(paths), 8))
+    pooled = torch.cat([backbone(torch.stack(batch))[-1].mean((2, 3)) for batch in batches])
     return pooled @ classifier["fc.weight"].T + classifier["fc.bias"]
+
+
+def among_ten(scores):
+    if not labelled:
+        return ""
+    labels = torch.tensor([list(IMAGENETTE).index(path.parent.name) for path in paths])
+    right = scores[:, list(IMAGENETTE.values())].argmax(1) == labels
+    return f" Right among the ten classes: {right.float().mean():.4f}."
 
 
 wanted = {}
@@ -32,7 +50,10 @@ for source in sys.argv[2:]:
     teacher = weights.record["distillation"]["teacher"]
     state = read_checkpoint(teacher).state_dict
     if teacher not in wanted:
-        wanted[teacher] = logits(load_teacher(teacher).net, state).argmax(1, keepdim=True)
-    hits = logits(stored_backbone(weights.backbone, weights), state).topk(5)[1] == wanted[teacher]
+        scores = logits(load_teacher(teacher).net, state)
+        wanted[teacher] = scores.argmax(1, keepdim=True)
+        print(f"{teacher}: {len(paths)} images.{among_ten(scores)}")
+    scores = logits(stored_backbone(weights.backbone, weights), state)
+    hits = scores.topk(5)[1] == wanted[teacher]
     first, five = hits[:, 0].float().mean(), hits.any(1).float().mean()
-    print(f"{source}: first for {first:.3f} of {len(images)} images, in the top 5 for {five:.3f}")
+    print(f"{source}: first for {first:.3f}, in the top 5 for {five:.3f}.{among_ten(scores)}")

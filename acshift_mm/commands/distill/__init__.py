@@ -97,7 +97,6 @@ def _distill(settings: Settings, work_dir: WorkDir) -> Path:
         return result
     work_dir.record, work_dir.continues = record, bool(last)
 
-    keep_freed_memory()
     torch.manual_seed(settings.seed)
     model, device = Distiller(_student(record, teacher), teacher), get_device()
     if not settings.steps and not can_fit(model.backbone):
@@ -118,12 +117,18 @@ def _distill(settings: Settings, work_dir: WorkDir) -> Path:
         say(f"Held-out error after {f'step {step}' if step else 'the fit'}:  {stages}")
 
     say(f"Learning from {len(learned)} images, and measuring on {len(held_out)} others.")
-    if not last and can_fit(model.backbone):
+    if not can_fit(model.backbone):
+        say(
+            f"Note: {settings.backbone} has no fit in closed form, so it needs a GPU's budget of "
+            "--steps. Its weights are of little use until each stage's error is well below 1."
+        )
+    elif not last:
         size = min(settings.size, _LARGEST_FITTED)
         small = Crops(learned, size, settings.seed, teacher.preprocessing)
         fit(model.backbone, teacher, small, say)
         report(0)
     if settings.steps:
+        keep_freed_memory()  # Not for the fit, whose tensors are large and differ in size.
         runner = runner_for(model, crops, settings, report)
         runner.attach(work_dir, last, resuming=bool(last))
         runner.train()

@@ -1,6 +1,6 @@
 """A student beside its teacher: the loss, the remaining error and the final norm statistics."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -14,6 +14,12 @@ from .teacher import Teacher
 _TINY = 1e-8
 
 
+def mixed(images: Tensor) -> Tensor:
+    """Mixup: half of the crops take in up to half of another."""
+    shares = (torch.rand_like(images[:, :1, :1, :1]) - 0.5).clamp(min=0)
+    return images.lerp(images.roll(1, 0), shares)
+
+
 class Distiller(BaseModel):
     """The teacher is no submodule, so checkpoints and optimisers hold the student alone."""
 
@@ -24,13 +30,17 @@ class Distiller(BaseModel):
     def init_weights(self) -> None:
         """The student has its start already."""
 
-    def _pairs(self, images: Tensor) -> Iterable[tuple[Tensor, Tensor]]:
+    def _pairs(self, images: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """No gradient passes between stages: with its own error alone, each learns faster."""
         images = images.contiguous(memory_format=torch.channels_last)
-        return zip(self.backbone(images), self.teacher.net(images), strict=True)
+        ours = self.backbone.run_stem(images)
+        for name, theirs in zip(self.backbone.res_layers, self.teacher.net(images), strict=True):
+            ours = getattr(self.backbone, name)(ours.detach())
+            yield ours, theirs
 
     def forward(self, inputs: Tensor, mode: str = "loss") -> dict[str, Tensor]:
         losses = {}
-        for stage, (ours, theirs) in enumerate(self._pairs(inputs), 1):
+        for stage, (ours, theirs) in enumerate(self._pairs(mixed(inputs)), 1):
             ours, theirs = ours.float(), theirs.float()
             spread = theirs.square().mean() - theirs.mean((0, 2, 3)).square().mean()
             losses[f"loss_stage{stage}"] = F.mse_loss(ours, theirs) / (spread + _TINY)

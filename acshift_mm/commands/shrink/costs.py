@@ -1,6 +1,6 @@
 """What a detector costs for one image: multiply-adds, and time in PyTorch and ONNX Runtime."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import partial
 from statistics import median
@@ -33,10 +33,11 @@ def _each(call: Callable[..., object], inputs: list) -> None:
         call(one)
 
 
-def _milliseconds(calls: list[Callable[..., object]], inputs: list) -> list[float]:
-    """The detectors take turns, so that a slow minute of the machine slows them all."""
-    steps = [{"": warm(partial(_each, call, inputs))} for call in calls]
-    return [1000 * median(each["seconds"]) / len(inputs) for each in measure(steps, _ROUNDS)]
+def milliseconds(contenders: Sequence[tuple[Callable[..., object], list]]) -> list[float]:
+    """Per input, for each call and its inputs. They take turns, so a slow minute slows them all."""
+    steps = [{"": warm(partial(_each, *contender))} for contender in contenders]
+    results = zip(measure(steps, _ROUNDS), contenders, strict=True)
+    return [1000 * median(result["seconds"]) / len(inputs) for result, (_, inputs) in results]
 
 
 def _onnx_milliseconds(
@@ -51,7 +52,7 @@ def _onnx_milliseconds(
     wholes = [WholeDetector.of(deepcopy(detector), {}, {}) for detector in detectors]
     files = [freeze_constants(trace(whole), whole).SerializeToString() for whole in wholes]
     inputs = [detectors[0].data_preprocessor(deepcopy(b))["inputs"].cpu() for b in batches]
-    return _milliseconds([OnnxNetwork(file).run for file in files], inputs)
+    return milliseconds([(OnnxNetwork(file).run, inputs) for file in files])
 
 
 @torch.no_grad()
@@ -60,7 +61,7 @@ def costs_of(detectors: list[BaseDetector], cfg: Config, batches: list[Settings]
     figures = dict(
         parameters=[sum(p.numel() for p in detector.parameters()) for detector in detectors],
         multiply_adds=[multiply_adds(detector, batches) for detector in detectors],
-        pytorch_ms=_milliseconds([detector.test_step for detector in detectors], batches),
+        pytorch_ms=milliseconds([(detector.test_step, batches) for detector in detectors]),
     )
     try:
         figures["onnxruntime_ms"] = _onnx_milliseconds(detectors, cfg, batches)

@@ -119,10 +119,13 @@ def test_finished_weights_are_never_overwritten(weights, flags, trained, capsys)
         ("acnet_generalized_r50", ACNetResNet, dict(connection="generalized")),
     ],
 )
-def test_descent_serves_other_shapes(flags, tmp_path, monkeypatch, preset, family, arguments):
+def test_descent_serves_other_shapes(
+    flags, tmp_path, monkeypatch, capsys, preset, family, arguments
+):
     monkeypatch.setattr(descent, "_ROUND", 24)
     more = ["--backbone", preset, "--steps", 72, "--lr", 0.02, "--work-dir", tmp_path]
     assert cli("distill", *flags, *more) == 0
+    assert "needs a GPU's budget" in capsys.readouterr().out
     progress = opened(tmp_path / "backbone.pth")[1]["distillation"]["progress"]
     assert all(map(float.__lt__, progress[-1]["errors"], progress[0]["errors"]))
     backbone = started_from(tmp_path / "backbone.pth", family, **arguments).eval()

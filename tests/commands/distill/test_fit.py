@@ -11,7 +11,7 @@ from acshift_mm.backbones.resnet import PlainResNet
 from acshift_mm.commands.distill import ridge
 from acshift_mm.commands.distill.channels import choose_channels, select
 from acshift_mm.commands.distill.fit import _unshifted, fit, fit_block, transplant
-from acshift_mm.commands.distill.model import Distiller
+from acshift_mm.commands.distill.model import Distiller, mixed
 from acshift_mm.layers.shift import NEIGHBORHOODS, Shift
 from tests.helpers import as_if_trained, relative_error
 
@@ -151,3 +151,17 @@ def test_errors_are_one_minus_r_squared(teacher):
     for error, ours, theirs in zip(errors, student(images), teacher.net(images), strict=True):
         spread = (theirs - theirs.mean((0, 2, 3), keepdim=True)).square().sum()
         assert error == pytest.approx(float((ours - theirs).square().sum() / spread), rel=1e-3)
+
+
+def test_half_of_the_crops_are_mixed_and_each_keeps_the_larger_share():
+    blends = mixed(torch.eye(400)[:, :, None, None]).flatten(1)
+    assert blends.sum(1).allclose(torch.ones(400)) and blends.diagonal().min() >= 0.5
+    assert 160 < (blends.diagonal() == 1).sum() < 240
+
+
+@torch.enable_grad()
+def test_a_stage_learns_from_its_own_error_alone(teacher):
+    student = ShiftResNet(50, base_channels=4)
+    Distiller(student, teacher)(torch.randn(4, 3, 64, 64))["loss_stage3"].backward()
+    reached = {name[:6] for name, p in student.named_parameters() if p.grad is not None}
+    assert reached == {"layer3"}
