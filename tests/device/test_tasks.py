@@ -126,6 +126,23 @@ def test_distillation(teacher_file, shapes, tmp_path, device, speed, monkeypatch
     assert [each["step"] for each in progress] == [0, 2, 4] and progress[-1]["errors"][0] < 1
 
 
+def shrinking(trained, shapes, work, device):
+    """With a setting that export refuses, which saves the minute that it takes."""
+    options = ["train_cfg.max_epochs=1", "model.test_cfg.rcnn.nms.offset=0"]
+    flags = ["--data-root", shapes, "--work-dir", work, "--budget", 0.6, "--device", device]
+    return [trained / "epoch_12.pth", *flags, "--cfg-options", *options]
+
+
+def test_shrink_in_mixed_precision(trained, shapes, tmp_path, device):
+    if device == "cpu" and not mmcv_ops.in_use():
+        pytest.skip("Compiled mmcv lacks bfloat16.")
+    assert cli("shrink", *shrinking(trained, shapes, tmp_path, device), "--amp") == 0
+    assert_opens_on_a_cpu(tmp_path / "epoch_1.pth")
+    figures = read_json(tmp_path / "metrics.json")["shrink"]
+    assert figures["after"]["multiply_adds"] < figures["before"]["multiply_adds"]
+    assert figures["after"]["pytorch_ms"] > 0 and "onnxruntime_ms" not in figures["after"]
+
+
 def test_visualize(classifier, patterns, tmp_path, device):
     image = patterns / "val/rings/000.png"
     assert cli("visualize", classifier, image, "--out-dir", tmp_path, "--device", device) == 0

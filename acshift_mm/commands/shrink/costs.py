@@ -44,8 +44,10 @@ def _onnx_milliseconds(
     detectors: list[BaseDetector], cfg: Config, batches: list[Settings]
 ) -> list[float]:
     """Of the files that ``export --whole-model`` writes, on the CPU."""
+    from ..export.graph import freeze_constants, require_pytorch, trace
+
+    require_pytorch("2.8")
     from ...tasks.detection.export import WholeDetector, refuse_others
-    from ..export.graph import freeze_constants, trace
 
     refuse_others(cfg.model)
     say("Exporting both detectors, to time them in ONNX Runtime.")
@@ -66,5 +68,5 @@ def costs_of(detectors: list[BaseDetector], cfg: Config, batches: list[Settings]
     try:
         figures["onnxruntime_ms"] = _onnx_milliseconds(detectors, cfg, batches)
     except (InputError, ModuleNotFoundError) as error:
-        say(f"Not timed in ONNX Runtime: {str(error).partition('. ')[0]}.")
+        say(f"Not timed in ONNX Runtime: {str(error).partition('. ')[0].rstrip('.')}.")
     return [dict(zip(figures, row, strict=True)) for row in zip(*figures.values(), strict=True)]

@@ -14,6 +14,8 @@ from acshift_mm.commands.shrink import costs
 from acshift_mm.commands.shrink.costs import _onnx_milliseconds
 from acshift_mm.config.loading import load_config
 from acshift_mm.errors import InputError
+from tests.device.test_tasks import shrinking
+from tests.engine.test_ranks import torchrun
 from tests.helpers import assert_same_weights, cli, interrupted, opened, read_json, run_onnx, scores
 
 TWO_EPOCHS = ("--seed", 0, "--budget", 0.6, "--cfg-options", "train_cfg.max_epochs=2")
@@ -122,6 +124,12 @@ def test_mmdets_checkpoint_with_parts_kept(trained, tiny_config, shapes, tmp_pat
     assert shrink(plain, shapes, tmp_path / "work", *flags) == 0
     assert {name.partition(".")[0] for name in widths(tmp_path / "work")} == {"neck", "rpn_head"}
     assert "Not timed in ONNX Runtime: it is slow." in capsys.readouterr().out
+
+
+def test_two_ranks_shrink_as_one(trained, shapes, tmp_path):
+    torchrun(*shrinking(trained, shapes, tmp_path, "cpu"), tool="shrink")
+    figures = read_json(tmp_path / "metrics.json")
+    assert figures["steps"] == 2 and figures["shrink"]["before"]["metrics"] == scores(trained)
 
 
 def test_refusals_leave_nothing(shrunk, trained, classifier, shapes, tmp_path, capsys):
