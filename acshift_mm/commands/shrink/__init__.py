@@ -84,13 +84,21 @@ def _batches(loader: ConfigDict, count: int) -> list[Settings]:
     return [pseudo_collate([dataset[index]]) for index in spread(range(len(dataset)), count)]
 
 
+def _as_photographed(batch: Settings) -> Settings:
+    """Prediction undoes what a sample records of its resizing and flip. A mosaic records no
+    resizing, and Cascade R-CNN cannot undo a flip."""
+    meta = dict(ori_shape=tuple(batch["inputs"][0].shape[1:]), scale_factor=(1.0, 1.0), flip=False)
+    batch["data_samples"][0].set_metainfo(meta)
+    return batch
+
+
 def _start_student(plan: Plan, teacher: BaseDetector) -> None:
     """Give the plan the shrunk model, and its weights in the place of the original's."""
     cfg, layers = plan.cfg, choose_layers(teacher, plan.cfg.shrink.keep)
     seed_generators("fit", cfg.get("randomness", {}).get("seed"))
     batches = _batches(cfg.train_dataloader, _FITTED_IMAGES)
     say(f"Fitting shifts to {len(layers)} convolutions, on {len(batches)} training images.")
-    observed = progress(batches, "Running the original", len(batches))
+    observed = progress(map(_as_photographed, batches), "Running the original", len(batches))
     fitted = on_first_rank(lambda: fit(teacher, layers, observed, cfg.shrink.budget))
     student = deepcopy(teacher)
     replace_layers(student, {student.get_submodule(name): new for name, new in fitted.items()})

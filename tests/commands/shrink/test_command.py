@@ -126,6 +126,29 @@ def test_mmdets_checkpoint_with_parts_kept(trained, tiny_config, shapes, tmp_pat
     assert "Not timed in ONNX Runtime: it is slow." in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("recorded", [["flip", "flip_direction", "scale_factor"], []])
+def test_a_cascade_on_augmented_images(recorded, shapes, tmp_path):
+    pytest.importorskip("onnx")
+    from tests.commands.export.test_detectors import narrow, with_random_weights
+
+    cfg = narrow("cascade-mask-rcnn_r50_fpn_1x_coco")
+    _, _, resize, flip, pack = cfg.train_dataloader.dataset.pipeline
+    resize.scale, flip.prob, pack.meta_keys = (128, 128), 1.0, ["img_shape", *recorded]
+    cfg.val_dataloader.dataset.pipeline[1].scale = (128, 128)
+    cfg.train_dataloader.dataset.indices = cfg.val_dataloader.dataset.indices = 2
+    cfg.train_dataloader.num_workers = cfg.val_dataloader.num_workers = 0
+    cfg.dump(config := tmp_path / "config.py")
+    classes = read_json(next(shapes.rglob("*train*.json")))["categories"]
+    meta = dict(dataset_meta=dict(classes=[each["name"] for each in classes]))
+    torch.save(
+        dict(state_dict=with_random_weights(cfg).state_dict(), meta=meta), tmp_path / "a.pth"
+    )
+    assert shrink(tmp_path / "a.pth", shapes, tmp_path / "work", "--config", config) == 0
+    assert {f"roi_head.mask_head.{n}.convs.0.conv" for n in range(3)} <= {
+        *widths(tmp_path / "work")
+    }
+
+
 def test_two_ranks_shrink_as_one(trained, shapes, tmp_path):
     torchrun(*shrinking(trained, shapes, tmp_path, "cpu"), tool="shrink")
     figures = read_json(tmp_path / "metrics.json")
