@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--work-dir", type=Path, help="default: work_dirs/distill_PRESET")
     add("--steps", type=_count, help="of gradient descent, after the fit (default: 1000)")
     add("--batch-size", type=_batch_size, help="crops per step and rank (default: 16)")
-    add("--size", type=_size, help="a crop's side in pixels (default: 128)")
+    add("--size", type=_size, help="a crop's side in pixels, at first (default: 128)")
     add("--lr", type=_rate, help="the highest learning rate (default: 0.001)")
     add("--seed", type=_count, help="default: 0")
     add("--amp", action="store_true", help="use mixed precision")

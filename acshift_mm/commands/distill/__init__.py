@@ -2,6 +2,8 @@
 
 import shlex
 import time
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,12 +31,13 @@ from .teacher import Teacher, load_teacher
 
 __all__ = ["Settings", "distill"]
 
-_MEASURED_CROPS, _NORM_CROPS, _LARGEST_FITTED = 128, 1024, 128
+_MEASURED_CROPS, _NORM_CROPS, _LARGEST_FITTED, _BATCH = 128, 1024, 128, 32
 
 
 def _record(settings: Settings, teacher: Teacher, images: int) -> dict[str, Any]:
     how = dict(teacher=settings.teacher_source(), images=images, ranks=get_world_size())
     how |= {name: getattr(settings, name) for name in ("steps", "batch_size", "size", "lr", "seed")}
+    how["last_size"] = settings.last_size()
     return to_builtin_types(
         dict(
             backbone=dict(settings.student(), base_channels=teacher.base_channels),
@@ -53,7 +56,7 @@ def _earlier_record(last: Checkpoint, record: dict[str, Any]) -> dict[str, Any]:
         dict(made["distillation"], backbone=architecture(made["backbone"]))
         for made in (earlier, record)
     )
-    for name in sorted(now.keys() - {"progress", "data_root", "amp"}):
+    for name in sorted(now.keys() - {"progress", "data_root", "amp", "last_size"}):
         if then[name] != now[name]:
             raise InputError(
                 f"{path} was made with {name}={then[name]}, and this run has {now[name]}. Resume "
@@ -71,6 +74,12 @@ def _student(record: dict[str, Any], teacher: Teacher) -> Any:
     to_scale(student, 1)
     teacher.net.to(get_device(), memory_format=torch.channels_last)
     return student.to(get_device())
+
+
+def _large_batches(crops: Crops, count: int, settings: Settings) -> Iterator[torch.Tensor]:
+    """The pixels of ``count`` crops, as crops of the last size."""
+    batch = settings.last_count(_BATCH)
+    return crops.resized(settings.last_size()).batches(count // _BATCH * batch, get_device(), batch)
 
 
 def distill(settings: Settings) -> Path:
@@ -96,9 +105,11 @@ def _distill(settings: Settings, work_dir: WorkDir) -> Path:
         say(f"{result} is finished already.")
         return result
     work_dir.record, work_dir.continues = record, bool(last)
+    # A stored run without a last size ends at the size that it began with.
+    settings = replace(settings, enlarge="last_size" in record["distillation"])
 
     torch.manual_seed(settings.seed)
-    model, device = Distiller(_student(record, teacher), teacher), get_device()
+    model = Distiller(_student(record, teacher), teacher)
     if not settings.steps and not can_fit(model.backbone):
         raise InputError(f"{settings.backbone} has no fit in closed form: give --steps above 0.")
     crops = Crops(learned, settings.size, settings.seed, teacher.preprocessing)
@@ -109,8 +120,9 @@ def _distill(settings: Settings, work_dir: WorkDir) -> Path:
     def report(step: int) -> None:
         if step:
             count = _NORM_CROPS if step >= settings.steps else _MEASURED_CROPS
-            model.settle_norms(crops.batches(count, device))
-        errors = [round(e, 4) for e in model.errors(measured.batches(_MEASURED_CROPS, device))]
+            model.settle_norms(_large_batches(crops, count, settings))
+        errors = model.errors(_large_batches(measured, _MEASURED_CROPS, settings))
+        errors = [round(error, 4) for error in errors]
         seconds = round(time.perf_counter() - started)
         progress.append(dict(step=step, seconds=seconds, errors=errors))
         stages = "  ".join(f"stage {n}: {error:.3f}" for n, error in enumerate(errors, 1))

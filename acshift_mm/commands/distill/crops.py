@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -63,7 +64,7 @@ class Crops(Dataset[Tensor]):
         self.paths, self.size, self.seed = paths, size, seed
         self.channels = [0, 1, 2] if preprocessing["bgr_to_rgb"] else [2, 1, 0]
         self.normalize = transforms.Normalize(preprocessing["mean"], preprocessing["std"])
-        self.metainfo: dict[str, Any] = {}  # What mmengine asks of a data set.
+        self._side = _WIDTHS * size
         self._kept: dict[int, Image.Image] = {}
         self._unreadable: set[int] = set()
 
@@ -74,13 +75,19 @@ class Crops(Dataset[Tensor]):
                 return self._kept[number]
             if number in self._unreadable:
                 continue
-            if (image := _read_or_skip(self.paths[number], _WIDTHS * self.size)) is None:
+            if (image := _read_or_skip(self.paths[number], self._side)) is None:
                 self._unreadable.add(number)
                 continue
             if len(self.paths) <= _KEPT:
                 self._kept[number] = image
             return image
         raise InputError(f"The images in {self.paths[0].parent} can no longer be read.")
+
+    def resized(self, size: int) -> "Crops":
+        """Crops of another size, from the same images in memory."""
+        other = copy(self)
+        other.size = size
+        return other
 
     def __getitem__(self, index: int) -> Tensor:
         draw = random.Random(f"{self.seed} {index}")

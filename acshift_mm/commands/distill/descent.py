@@ -9,7 +9,7 @@ from mmengine.config import Config
 from mmengine.dist import get_dist_info
 from mmengine.hooks import Hook
 from torch import Tensor
-from torch.utils.data import DataLoader, Sampler
+from torch.utils.data import DataLoader, Dataset, Sampler
 
 from ...engine.device import on_cuda, spare_cores
 from ...engine.precision import use_amp
@@ -19,25 +19,44 @@ from .model import Distiller
 from .settings import Settings
 
 _ROUND, _WARM_UP, _DECAY_FROM, _NORM_RATE = 250, 0.03, 0.3, 5
+_LARGE_FROM = 2 / 3
 _MOST_WORKERS = 8  # Each keeps its own copy of a small set of images.
 
 
-class _FreshCrops(Sampler[int]):
-    """Numbers that no other round or rank has, so a resumed run draws what it would have."""
+class _FreshCrops(Sampler[tuple[range, int]]):
+    """For each step of a round, its crops' numbers and size.
 
-    def __init__(self, count: int) -> None:
-        self.count, self.round = count, 0
+    No other round or rank has these numbers, so a resumed run draws what it would have.
+    """
+
+    def __init__(self, steps: int, settings: Settings) -> None:
+        self.steps, self.settings, self.round = steps, settings, 0
 
     def set_epoch(self, epoch: int) -> None:
         self.round = epoch
 
     def __len__(self) -> int:
-        return self.count
+        return self.steps
 
-    def __iter__(self) -> Iterator[int]:
-        rank, ranks = get_dist_info()
-        start = (self.round * ranks + rank) * self.count
-        return iter(range(start, start + self.count))
+    def __iter__(self) -> Iterator[tuple[range, int]]:
+        (rank, ranks), asked = get_dist_info(), self.settings
+        for step in range(self.steps):
+            start = ((self.round * ranks + rank) * self.steps + step) * asked.batch_size
+            if self.round * self.steps + step < int(_LARGE_FROM * asked.steps):
+                yield range(start, start + asked.batch_size), asked.size
+            else:
+                yield range(start, start + asked.last_count(asked.batch_size)), asked.last_size()
+
+
+class _Batches(Dataset[dict[str, Tensor]]):
+    def __init__(self, crops: Crops) -> None:
+        self.crops = crops
+        self.metainfo: dict[str, str] = {}  # What mmengine asks of a data set.
+
+    def __getitem__(self, key: tuple[range, int]) -> dict[str, Tensor]:
+        numbers, size = key
+        crops = self.crops.resized(size)
+        return dict(inputs=torch.stack([crops[number] for number in numbers]))
 
 
 class _AfterRound(Hook):
@@ -46,10 +65,6 @@ class _AfterRound(Hook):
 
     def after_train_epoch(self, runner: SafeRunner) -> None:
         self.call(runner.iter)
-
-
-def _collate(crops: list[Tensor]) -> dict[str, Tensor]:
-    return dict(inputs=torch.stack(crops))
 
 
 def _optimizer(model: Distiller, rate: float) -> torch.optim.Optimizer:
@@ -82,10 +97,9 @@ def runner_for(
     length = math.ceil(settings.steps / rounds)
     workers = min(spare_cores(), _MOST_WORKERS) if settings.workers is None else settings.workers
     loader = DataLoader(
-        crops,
-        settings.batch_size,
-        sampler=_FreshCrops(length * settings.batch_size),
-        collate_fn=_collate,
+        _Batches(crops),
+        batch_size=None,
+        sampler=_FreshCrops(length, settings),
         num_workers=workers,
         persistent_workers=workers > 0,
         pin_memory=on_cuda(),

@@ -11,6 +11,7 @@ from ...checkpoint.known_weights import imagenet_weights
 from ...errors import InputError
 
 _OPTION = "model.backbone."
+_IMAGENET_SIZE = 224
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Settings:
     resume: bool = False
     launcher: str = "none"
     cfg_options: dict[str, Any] = field(default_factory=dict)
+    enlarge: bool = True
 
     def student(self) -> dict[str, Any]:
         """The backbone's type and arguments."""
@@ -54,6 +56,15 @@ class Settings:
     def teacher_source(self) -> str:
         same_depth = imagenet_weights(depth_of(self.student()))
         return self.teacher or same_depth or str(imagenet_weights(50))
+
+    def last_size(self) -> int:
+        """The crops' side at the end. On a small crop the last stage sees little but borders."""
+        larger = min(self.size * 7 // 4, _IMAGENET_SIZE)
+        return max(self.size, larger) if self.enlarge else self.size
+
+    def last_count(self, count: int) -> int:
+        """How many of those crops have the pixels of ``count`` of the first ones. Norms need 2."""
+        return max(round(count * (self.size / self.last_size()) ** 2), 2)
 
     def folder(self) -> Path:
         return self.work_dir or Path("work_dirs", f"distill_{preset_name(self.backbone)}")

@@ -6,7 +6,7 @@ import torchvision
 
 from acshift_mm import ACNetResNet, ShiftResNet
 from acshift_mm.backbones.resnet import PlainResNet
-from acshift_mm.commands.distill import descent
+from acshift_mm.commands.distill import Settings, descent
 from acshift_mm.commands.distill.model import Distiller
 from acshift_mm.errors import InputError
 from tests.engine.test_ranks import torchrun
@@ -53,13 +53,19 @@ def test_the_file_records_how_it_was_made(weights, teacher_file):
     assert [point["step"] for point in made["progress"]] == [0, 6, 12]
 
 
-@torch.no_grad()
-def test_the_weights_follow_the_teacher_with_norms_frozen_or_not(weights, teacher, crops):
-    student, images = started_from(weights, depth=50), torch.stack([crops[n] for n in range(256)])
+def test_the_weights_follow_the_teacher_with_norms_frozen_or_not(
+    flags, teacher, crops, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(descent, "_ROUND", 60)
+    assert cli("distill", *flags, "--steps", 60, "--work-dir", tmp_path) == 0
+    assert opened(tmp_path / "backbone.pth")[1]["distillation"]["last_size"] == 112
+    student = started_from(tmp_path / "backbone.pth", depth=50)
+    images = torch.stack([crops.resized(112)[n] for n in range(128)])
     assert max(Distiller(student, teacher).errors([images])) < 1
-    frozen = student.eval()(images)
-    student.frozen_stages = 0
-    assert relative_error(student.train()(images), frozen) < 0.15
+    with torch.no_grad():
+        frozen = student.eval()(images)
+        student.frozen_stages = 0
+        assert relative_error(student.train()(images), frozen) < 0.15
 
 
 def test_a_detector_trains_on_them_with_frozen_norms(weights, tiny_config, shapes, tmp_path):
@@ -152,14 +158,27 @@ def test_two_ranks_write_one_file(flags, tmp_path):
     assert made["ranks"] == 2 and [point["step"] for point in made["progress"]] == [0, 3]
 
 
-def test_no_crop_is_drawn_twice(monkeypatch):
-    drawn, sampler = [], descent._FreshCrops(5)
-    for epoch in range(3):
+@pytest.mark.parametrize(
+    ("size", "batch", "last"),
+    [(128, 16, (5, 224)), (64, 2, (2, 112)), (192, 16, (12, 224)), (320, 16, (16, 320))],
+)
+def test_no_crop_is_drawn_twice_and_the_last_third_is_larger(monkeypatch, size, batch, last):
+    settings = Settings("shift4c_r50", ROOT, steps=12, batch_size=batch, size=size)
+    drawn, sampler = [[], []], descent._FreshCrops(3, settings)
+    for epoch in range(4):
         for rank in range(2):
             monkeypatch.setattr(descent, "get_dist_info", lambda rank=rank: (rank, 2))
             sampler.set_epoch(epoch)
-            drawn += sampler
-    assert sorted(drawn) == list(range(30))
+            drawn[rank] += sampler
+    numbers = [number for steps in drawn for step, _ in steps for number in step]
+    assert len(numbers) == len(set(numbers))
+    for steps in drawn:
+        assert [(len(step), side) for step, side in steps] == [(batch, size)] * 8 + [last] * 4
+
+
+def test_a_batch_has_the_size_that_its_step_names(crops):
+    batch = descent._Batches(crops)[range(3, 5), 112]["inputs"]
+    assert batch.shape == (2, 3, 112, 112) and crops[3].shape == (3, 64, 64)
 
 
 @pytest.mark.parametrize(
