@@ -37,7 +37,7 @@ _MEASURED_CROPS, _NORM_CROPS, _LARGEST_FITTED, _BATCH = 128, 1024, 128, 32
 def _record(settings: Settings, teacher: Teacher, images: int) -> dict[str, Any]:
     how = dict(teacher=settings.teacher_source(), images=images, ranks=get_world_size())
     how |= {name: getattr(settings, name) for name in ("steps", "batch_size", "size", "lr", "seed")}
-    how["last_size"] = settings.last_size()
+    how["last_size"] = settings.size_at(settings.steps)
     return to_builtin_types(
         dict(
             backbone=dict(settings.student(), base_channels=teacher.base_channels),
@@ -76,10 +76,10 @@ def _student(record: dict[str, Any], teacher: Teacher) -> Any:
     return student.to(get_device())
 
 
-def _large_batches(crops: Crops, count: int, settings: Settings) -> Iterator[torch.Tensor]:
-    """The pixels of ``count`` crops, as crops of the last size."""
-    batch = settings.last_count(_BATCH)
-    return crops.resized(settings.last_size()).batches(count // _BATCH * batch, get_device(), batch)
+def _batches(crops: Crops, count: int, settings: Settings, step: int) -> Iterator[torch.Tensor]:
+    """The pixels of ``count`` crops, as crops of that step's size."""
+    batch, crops = settings.count_at(step, _BATCH), crops.resized(settings.size_at(step))
+    return crops.batches(count // _BATCH * batch, get_device(), batch)
 
 
 def distill(settings: Settings) -> Path:
@@ -120,13 +120,14 @@ def _distill(settings: Settings, work_dir: WorkDir) -> Path:
     def report(step: int) -> None:
         if step:
             count = _NORM_CROPS if step >= settings.steps else _MEASURED_CROPS
-            model.settle_norms(_large_batches(crops, count, settings))
-        errors = model.errors(_large_batches(measured, _MEASURED_CROPS, settings))
+            model.settle_norms(_batches(crops, count, settings, step))
+        errors = model.errors(_batches(measured, _MEASURED_CROPS, settings, step))
         errors = [round(error, 4) for error in errors]
         seconds = round(time.perf_counter() - started)
         progress.append(dict(step=step, seconds=seconds, errors=errors))
         stages = "  ".join(f"stage {n}: {error:.3f}" for n, error in enumerate(errors, 1))
-        say(f"Held-out error after {f'step {step}' if step else 'the fit'}:  {stages}")
+        after = f"step {step}" if step else "the fit"
+        say(f"Held-out error after {after}, at {settings.size_at(step)} px:  {stages}")
 
     say(f"Learning from {len(learned)} images, and measuring on {len(held_out)} others.")
     if not can_fit(model.backbone):

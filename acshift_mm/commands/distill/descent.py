@@ -19,7 +19,6 @@ from .model import Distiller
 from .settings import Settings
 
 _ROUND, _WARM_UP, _DECAY_FROM, _NORM_RATE = 250, 0.03, 0.3, 5
-_LARGE_FROM = 2 / 3
 _MOST_WORKERS = 8  # Each keeps its own copy of a small set of images.
 
 
@@ -42,10 +41,8 @@ class _FreshCrops(Sampler[tuple[range, int]]):
         (rank, ranks), asked = get_dist_info(), self.settings
         for step in range(self.steps):
             start = ((self.round * ranks + rank) * self.steps + step) * asked.batch_size
-            if self.round * self.steps + step < int(_LARGE_FROM * asked.steps):
-                yield range(start, start + asked.batch_size), asked.size
-            else:
-                yield range(start, start + asked.last_count(asked.batch_size)), asked.last_size()
+            now = self.round * self.steps + step + 1
+            yield range(start, start + asked.count_at(now, asked.batch_size)), asked.size_at(now)
 
 
 class _Batches(Dataset[dict[str, Tensor]]):

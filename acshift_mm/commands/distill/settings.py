@@ -57,14 +57,18 @@ class Settings:
         same_depth = imagenet_weights(depth_of(self.student()))
         return self.teacher or same_depth or str(imagenet_weights(50))
 
-    def last_size(self) -> int:
-        """The crops' side at the end. On a small crop the last stage sees little but borders."""
-        larger = min(self.size * 7 // 4, _IMAGENET_SIZE)
-        return max(self.size, larger) if self.enlarge else self.size
+    def size_at(self, step: int) -> int:
+        """The crops' side. Steps count from 1, and 0 is the fit.
 
-    def last_count(self, count: int) -> int:
-        """How many of those crops have the pixels of ``count`` of the first ones. Norms need 2."""
-        return max(round(count * (self.size / self.last_size()) ** 2), 2)
+        It grows for the last third, as on a small crop the last stage sees little but borders.
+        """
+        if self.enlarge and 3 * step > 2 * self.steps:
+            return max(self.size, min(self.size * 7 // 4, _IMAGENET_SIZE))
+        return self.size
+
+    def count_at(self, step: int, count: int) -> int:
+        """How many crops then have the pixels of ``count`` of the first ones. Norms need 2."""
+        return max(round(count * (self.size / self.size_at(step)) ** 2), 2)
 
     def folder(self) -> Path:
         return self.work_dir or Path("work_dirs", f"distill_{preset_name(self.backbone)}")

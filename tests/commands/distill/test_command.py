@@ -103,7 +103,8 @@ def test_a_resumed_run_ends_with_the_same_weights(weights, flags, tmp_path, monk
     assert cli("distill", *flags, "--work-dir", tmp_path, "--resume", "--lr", 0.1) == 1
     assert "made with lr=0.003" in capsys.readouterr().err
     assert cli("distill", *flags, "--work-dir", tmp_path, "--resume") == 0
-    assert "Fitting" not in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "Fitting" not in printed and "after step 12, at 112 px" in printed
     (state, record), (whole, _) = opened(tmp_path / "backbone.pth"), opened(weights)
     assert [point["step"] for point in record["distillation"]["progress"]] == [0, 6, 12]
     assert all(torch.allclose(state[key], whole[key], rtol=1e-4, atol=1e-6) for key in whole)
