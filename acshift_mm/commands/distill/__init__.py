@@ -106,7 +106,7 @@ def _distill(settings: Settings, work_dir: WorkDir) -> Path:
         return result
     work_dir.record, work_dir.continues = record, bool(last)
     # A stored run without a last size ends at the size that it began with.
-    settings = replace(settings, enlarge="last_size" in record["distillation"])
+    settings = replace(settings, last_size=record["distillation"].get("last_size", settings.size))
 
     torch.manual_seed(settings.seed)
     model = Distiller(_student(record, teacher), teacher)
@@ -136,9 +136,7 @@ def _distill(settings: Settings, work_dir: WorkDir) -> Path:
             "--steps. Its weights are of little use until each stage's error is well below 1."
         )
     elif not last:
-        size = min(settings.size, _LARGEST_FITTED)
-        small = Crops(learned, size, settings.seed, teacher.preprocessing)
-        fit(model.backbone, teacher, small, say)
+        fit(model.backbone, teacher, crops.resized(min(settings.size, _LARGEST_FITTED)), say)
         report(0)
     if settings.steps:
         keep_freed_memory()  # Not for the fit, whose tensors are large and differ in size.

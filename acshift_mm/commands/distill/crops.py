@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from itertools import islice
 from pathlib import Path
@@ -107,9 +107,12 @@ class Crops(Dataset[Tensor]):
             pixels = transforms.Compose(steps)(image)
         return self.normalize(pixels[self.channels].float())
 
-    def batches(self, count: int, device: Any, batch_size: int = 32) -> Iterator[Tensor]:
+    def stacked(self, numbers: Iterable[int]) -> Tensor:
+        return torch.stack([self[number] for number in numbers])
+
+    def batches(self, count: int, device: Any, batch_size: int) -> Iterator[Tensor]:
         """``count`` crops that training does not draw, as its numbers count up from 0."""
         for start in range(0, count, batch_size):
             numbers = range(start, min(start + batch_size, count))
-            batch = torch.stack([self[-1 - number] for number in numbers])
+            batch = self.stacked(-1 - number for number in numbers)
             yield batch.to(device, memory_format=torch.channels_last)

@@ -52,8 +52,7 @@ class _Batches(Dataset[dict[str, Tensor]]):
 
     def __getitem__(self, key: tuple[range, int]) -> dict[str, Tensor]:
         numbers, size = key
-        crops = self.crops.resized(size)
-        return dict(inputs=torch.stack([crops[number] for number in numbers]))
+        return dict(inputs=self.crops.resized(size).stacked(numbers))
 
 
 class _AfterRound(Hook):

@@ -31,7 +31,7 @@ class Settings:
     resume: bool = False
     launcher: str = "none"
     cfg_options: dict[str, Any] = field(default_factory=dict)
-    enlarge: bool = True
+    last_size: int | None = None
 
     def student(self) -> dict[str, Any]:
         """The backbone's type and arguments."""
@@ -62,9 +62,9 @@ class Settings:
 
         It grows for the last third, as on a small crop the last stage sees little but borders.
         """
-        if self.enlarge and 3 * step > 2 * self.steps:
-            return max(self.size, min(self.size * 7 // 4, _IMAGENET_SIZE))
-        return self.size
+        if 3 * step <= 2 * self.steps:
+            return self.size
+        return self.last_size or max(self.size, min(self.size * 7 // 4, _IMAGENET_SIZE))
 
     def count_at(self, step: int, count: int) -> int:
         """How many crops then have the pixels of ``count`` of the first ones. Norms need 2."""

@@ -53,19 +53,22 @@ def test_the_file_records_how_it_was_made(weights, teacher_file):
     assert [point["step"] for point in made["progress"]] == [0, 6, 12]
 
 
-def test_the_weights_follow_the_teacher_with_norms_frozen_or_not(
-    flags, teacher, crops, tmp_path, monkeypatch
-):
+@torch.no_grad()
+def test_the_weights_follow_the_teacher_with_norms_frozen_or_not(weights, teacher, crops):
+    student = started_from(weights, depth=50)
+    assert max(Distiller(student, teacher).errors([crops.stacked(range(256))])) < 1
+    images = crops.resized(112).stacked(range(256))  # The size that the norms are measured on.
+    frozen = student.eval()(images)
+    student.frozen_stages = 0
+    assert relative_error(student.train()(images), frozen) < 0.15
+
+
+def test_a_longer_run_follows_it_on_larger_crops_too(flags, teacher, crops, tmp_path, monkeypatch):
     monkeypatch.setattr(descent, "_ROUND", 60)
     assert cli("distill", *flags, "--steps", 60, "--work-dir", tmp_path) == 0
     assert opened(tmp_path / "backbone.pth")[1]["distillation"]["last_size"] == 112
     student = started_from(tmp_path / "backbone.pth", depth=50)
-    images = torch.stack([crops.resized(112)[n] for n in range(128)])
-    assert max(Distiller(student, teacher).errors([images])) < 1
-    with torch.no_grad():
-        frozen = student.eval()(images)
-        student.frozen_stages = 0
-        assert relative_error(student.train()(images), frozen) < 0.15
+    assert max(Distiller(student, teacher).errors([crops.resized(112).stacked(range(128))])) < 1
 
 
 def test_a_detector_trains_on_them_with_frozen_norms(weights, tiny_config, shapes, tmp_path):

@@ -45,7 +45,7 @@ def test_damaged_files_are_skipped_and_never_held_out(tmp_path, capsys):
     learned, held_out = split_images(tmp_path)
     assert len(learned) == 9 and held_out[0].stem in "ab" and held_out[0] not in learned
     capsys.readouterr()
-    assert len(next(Crops(learned, 64, 0, RGB).batches(32, "cpu"))) == 32
+    assert len(next(Crops(learned, 64, 0, RGB).batches(32, "cpu", 32))) == 32
     assert capsys.readouterr().out.count("Skipped") == 8
 
 
