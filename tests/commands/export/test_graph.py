@@ -45,7 +45,10 @@ def test_the_exported_shift_is_the_shift(neighborhood, dilation, shape):
 
 
 def test_a_file_that_differs_replaces_nothing(classifier, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(exportable, "fold_for_runtimes", lambda net: net.conv1.weight.mul_(1.5))
+    def spoil(model):
+        model.backbone.conv1.weight.mul_(1.5)
+
+    monkeypatch.setattr(exportable, "fold_for_runtimes", spoil)
     (path := tmp_path / "model.onnx").write_text("earlier")
     assert cli("export", classifier, "--out", path) == 1
     assert "differs from PyTorch" in capsys.readouterr().err
