@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("checkpoint", help="a path or a URL")
     add("image", type=Path)
     add("--out-dir", type=Path, default=Path("outputs"), help="default: outputs")
-    add("--size", type=positive, help="the image's short side (default: 384, or CIFAR's 32)")
+    add("--size", type=positive, help="the short side (default: 384, CIFAR's 32 or re-ID's own)")
     add_device(parser)
 
 

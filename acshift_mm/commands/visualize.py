@@ -29,9 +29,15 @@ _SYMBOLS = {"self": "α, self", "local": "β, local", "global": "γ, global"}
 _PANELS = 12
 
 
-def _prepare(image: Image.Image, record: dict[str, Any], size: int | None) -> Tensor:
+def _input_size(image: Image.Image, record: dict[str, Any], size: int | None) -> list[int]:
+    if record.get("task") == "reid" and not size:
+        return list(record["config"]["data"]["size"])[::-1]
     scale = (size or (32 if record["backbone"].get("cifar_stem") else 384)) / min(image.size)
-    pixels = torch.tensor(np.array(image.resize([round(side * scale) for side in image.size])))
+    return [round(side * scale) for side in image.size]
+
+
+def _prepare(image: Image.Image, record: dict[str, Any], size: int | None) -> Tensor:
+    pixels = torch.tensor(np.array(image.resize(_input_size(image, record, size))))
     wanted = RGB | record["preprocessing"]
     pixels = pixels if wanted["bgr_to_rgb"] else pixels.flip(2)
     return ((pixels - torch.tensor(wanted["mean"])) / torch.tensor(wanted["std"])).permute(2, 0, 1)
@@ -39,15 +45,20 @@ def _prepare(image: Image.Image, record: dict[str, Any], size: int | None) -> Te
 
 @torch.no_grad()
 def measure(backbone: nn.Module, x: Tensor) -> dict[str, dict[str, Any]]:
-    """Per layer: each branch's mean degree and share, and γ at each pixel of the ``(C, H, W)``."""
+    """Per layer, on a ``(C, H, W)``: each branch's mean degree and share, and at each pixel γ and
+    the global branch's share.
+    """
     found: dict[str, dict[str, Any]] = {}
 
     def watch(name: str, layer: AdaptiveLayer) -> Any:
         def hook(module: nn.Module, inputs: tuple[Tensor], y: Tensor) -> None:
-            gamma = layer.degrees(layer.outputs(*inputs)).get("global", torch.zeros(()))
+            weights, nothing = layer.degrees(outputs := layer.outputs(*inputs)), y.new_zeros(())
+            sizes = {b: (weights[b] * outputs[b]).expand_as(y)[0].norm(dim=0) for b in outputs}
+            far = sizes.get("global", nothing) / sum(sizes.values(), nothing).clamp(min=1e-30)
+            gamma = weights.get("global", nothing).expand_as(y)[0].mean(0)
             shares, degrees = layer.measure(*inputs)
-            gamma = gamma.expand_as(y)[0].mean(0)
-            found[name] = dict(share=shares.cpu(), degree=degrees.cpu(), gamma=gamma.cpu())
+            values = dict(share=shares, degree=degrees, gamma=gamma, global_share=far)
+            found[name] = {key: value.cpu() for key, value in values.items()}
 
         return layer.register_forward_hook(hook)
 
@@ -58,27 +69,38 @@ def measure(backbone: nn.Module, x: Tensor) -> dict[str, dict[str, Any]]:
     return found
 
 
-def _gamma_figure(layers: dict[str, dict[str, Any]], image: Image.Image) -> Figure:
-    places = np.linspace(0, len(layers) - 1, min(len(layers), _PANELS)).round().astype(int)
-    figure = Figure((12, 0.6 + 3 * min(0.4 + 2.4 * image.height / image.width, 5)))
-    figure.set_layout_engine("constrained")
-    figure.suptitle("γ, the degree of global inference, per pixel")
-    panels = figure.subplots(3, _PANELS // 3).ravel()
-    for panel in panels:
+def maps_to_paint(layers: dict[str, dict[str, Any]]) -> tuple[str, dict[str, Tensor]]:
+    """A title and a map per layer. One whose global branch is still zero has nothing to show."""
+    used = {name: layer for name, layer in layers.items() if layer["global_share"].any()}
+    if not used:
+        return "No layer's global branch adds anything: it is absent, frozen or untrained", {}
+    if any(layer["gamma"].max() - layer["gamma"].min() > 1e-6 for layer in used.values()):
+        title = "γ, the degree of global inference, per pixel"
+        return title, {name: layer["gamma"] for name, layer in used.items()}
+    title = "The global branch's share of the output, per pixel (γ is one number per layer)"
+    return title, {
+        f"{name}, γ = {layer['gamma'].mean():.2f}": layer["global_share"]
+        for name, layer in used.items()
+    }
+
+
+def _map_figure(layers: dict[str, dict[str, Any]], image: Image.Image) -> Figure:
+    title, maps = maps_to_paint(layers)
+    places = np.linspace(0, len(maps) - 1, min(len(maps), _PANELS)).round().astype(int)
+    columns = 6 if image.height > 1.5 * image.width else 4
+    rows, height = (
+        -(-len(places) // columns),
+        0.4 + min(9.6 / columns * image.height / image.width, 5),
+    )
+    figure = Figure((12, 0.6 + rows * height), layout="constrained")
+    figure.suptitle(title)
+    grey, extent = image.convert("L"), (0, image.width, image.height, 0)
+    for number, place in enumerate(places, 1):
+        (name, values), panel = list(maps.items())[place], figure.add_subplot(rows, columns, number)
         panel.axis("off")
-    for panel, place in zip(panels, places, strict=False):
-        name, gamma = list(layers)[place], list(layers.values())[place]["gamma"]
-        extent, low, high = (
-            (0, image.width, image.height, 0),
-            float(gamma.min()),
-            float(gamma.max()),
-        )
-        panel.imshow(image.convert("L"), cmap="gray", extent=extent)
-        if high - low < 1e-6:
-            panel.set_title(f"{name}: {high:.3f} everywhere", fontsize=9)
-            continue
-        painted = panel.imshow(gamma, "inferno", alpha=0.7, extent=extent, interpolation="bilinear")
-        figure.colorbar(painted, shrink=0.8).ax.tick_params(labelsize=7)
+        panel.imshow(grey, cmap="gray", extent=extent)
+        paint = panel.imshow(values, "inferno", alpha=0.7, extent=extent, interpolation="bilinear")
+        figure.colorbar(paint, shrink=0.8).ax.tick_params(labelsize=7)
         panel.set_title(name, fontsize=9)
     return figure
 
@@ -137,7 +159,7 @@ def visualize(
                 backbone.to(get_device()), _prepare(image, record, size).to(get_device())
             )
     if layers:
-        figures.update(gamma=_gamma_figure(layers, image), degrees=_depth_figure(layers))
+        figures.update(gamma=_map_figure(layers, image), degrees=_depth_figure(layers))
     else:
         say(f"{source} holds no ACNet, so it has no degrees to draw.")
     for name, figure in figures.items():

@@ -8,14 +8,14 @@ import torch
 import torchvision
 from PIL import Image
 
-from acshift_mm import swap_backbone
+from acshift_mm import make_adaptive, swap_backbone
 from acshift_mm.commands import visualize
 from acshift_mm.config.loading import load_config
 from acshift_mm.config.preprocessing import preprocessing_of
 from acshift_mm.errors import InputError
 from acshift_mm.tasks.classification.dataset import LabelledImages
 from acshift_mm.tasks.classification.sources import find_source, read_source
-from tests.helpers import ROOT, as_if_trained, cli, read_json, run_onnx, scores
+from tests.helpers import ROOT, as_if_trained, awake, cli, read_json, run_onnx, scores
 
 CLASSES = ["checks", "rings", "stripes"]
 CONFIGS = sorted(path.stem for path in ROOT.glob("configs/classification/*.py"))
@@ -146,6 +146,19 @@ def test_visualize(classifier, patterns, tmp_path):
         "degrees",
         "receptive_fields",
     }
+
+
+def test_the_default_form_paints_the_global_branchs_share():
+    network, x = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3, bias=False)), torch.randn(3, 7, 9)
+    make_adaptive(network)
+    assert not visualize.maps_to_paint(visualize.measure(network, x))[1]
+    layer = awake(network)[0]
+    (painted,) = visualize.maps_to_paint(visualize.measure(network, x))[1].values()
+    outputs, degrees = layer.outputs(x[None]), layer.degrees({})
+    for row, column in np.ndindex(5, 7):
+        far = (degrees["global"] * outputs["global"]).norm()
+        near = sum((degrees[b] * outputs[b][0, :, row, column]).norm() for b in ("self", "local"))
+        torch.testing.assert_close(painted[row, column], far / (far + near))
 
 
 def test_receptive_fields_are_a_diamond_and_squares():
