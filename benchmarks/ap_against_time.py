@@ -13,8 +13,8 @@ from statistics import mean
 from matplotlib.figure import Figure
 
 import acshift_mm
+from acshift_mm.commands.benchmark.measure import milliseconds
 from acshift_mm.commands.export import Settings, export
-from acshift_mm.commands.shrink.costs import milliseconds
 from acshift_mm.data.image_check import spread
 from acshift_mm.data.image_files import images_in
 from acshift_mm.messages import table

@@ -1,4 +1,4 @@
-"""Train a config with several backbones and seeds, and put the results in one table."""
+"""Train a config with several backbones and seeds, and give each one's gain with its interval."""
 
 import argparse
 
@@ -15,8 +15,16 @@ from .options import (
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
     add = parser.add_argument
-    add("--backbones", nargs="+", required=True, metavar="PRESET", help="the baseline comes first")
-    add("--seeds", type=positive, default=3, metavar="N", help="runs per backbone (default: 3)")
+    add("--backbones", nargs="+", default=[], metavar="PRESET", help="the baseline comes first")
+    add(
+        "--contender",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar=("NAME", "KEY=VALUE"),
+        help="one more, with its own backbone=PRESET, weights=PATH and settings of the config",
+    )
+    add("--seeds", type=positive, default=3, metavar="N", help="runs of each (default: 3)")
     add_speed_options(parser)
     add_weights(parser)
     add_data_options(parser)
@@ -24,5 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from ..commands.compare import compare
+    from ..commands.compare.contenders import contenders_from
 
-    compare(job_from(arguments), arguments.backbones, arguments.seeds)
+    contenders = contenders_from(arguments.backbones, arguments.contender)
+    compare(job_from(arguments), contenders, arguments.seeds)

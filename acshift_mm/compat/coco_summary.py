@@ -11,8 +11,9 @@ from contextlib import contextmanager, redirect_stdout
 from pycocotools.cocoeval import COCOeval
 
 
-def _at_limit(base: type[COCOeval], limit: int) -> type:
+def _at_limit(base: type[COCOeval], limit: int, evaluated: list[COCOeval]) -> type:
     def summarize(self: COCOeval) -> None:
+        evaluated.append(self)
         limits, precision = self.params.maxDets, self.eval["precision"]
         # The summary reads AP from the places of 100 and of the third limit.
         self.eval["precision"] = precision[..., [limits.index(limit)] * len(limits)]
@@ -30,14 +31,18 @@ def _at_limit(base: type[COCOeval], limit: int) -> type:
 
 
 @contextmanager
-def ap_at(limit: int) -> Iterator[None]:
-    """For mmdet's ``CocoMetric``, whose ``proposal_nums`` must hold ``limit`` and two more."""
+def ap_at(limit: int) -> Iterator[list[COCOeval]]:
+    """For mmdet's ``CocoMetric``, whose ``proposal_nums`` must hold ``limit`` and two more.
+
+    Yields a list that gathers the evaluations.
+    """
     from mmdet.evaluation.metrics import coco_metric
 
     names = vars(coco_metric)
     before = names["COCOeval"]
-    names["COCOeval"] = _at_limit(before, limit)
+    evaluated: list[COCOeval] = []
+    names["COCOeval"] = _at_limit(before, limit, evaluated)
     try:
-        yield
+        yield evaluated
     finally:
         names["COCOeval"] = before

@@ -57,6 +57,8 @@ class Plan:
     backbone_weights: Callable[[], Checkpoint] | None
     # What planning changed in the config, for the user to read.
     changes: list[str]
+    # For `compare`, the outcome also has a jackknife of its scores, and a probe.
+    compared: bool = False
 
     @property
     def backbone(self) -> Settings:

@@ -2,8 +2,10 @@
 
 import platform
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from ..checkpoint.read import Settings
 from ..checkpoint.write import to_builtin_types
@@ -12,8 +14,18 @@ from ..version import __version__
 from .device import device_name, peak_memory_mb
 from .precision import asks_for_amp
 
+Batch = TypeVar("Batch")
 FORMAT_VERSION = 1
 _LIBRARIES = ("torch", "torchvision", "mmengine", "mmcv", "mmdet", "mmpretrain", "torchreid")
+
+
+@dataclass
+class Probe(Generic[Batch]):
+    """The trained model and the first batches of test images, to measure its cost on."""
+
+    predict: Callable[[Batch], object]
+    batches: list[Batch]
+    images: int
 
 
 @dataclass
@@ -24,6 +36,7 @@ class Outcome:
     facts: Settings
     summary: str
     checkpoint: Path | None = None
+    probe: Probe | None = None
 
 
 def metrics_content(plan: Plan, outcome: Outcome) -> Settings:

@@ -1,6 +1,7 @@
 """Carry out a plan on mmengine's ``Runner``, for the tasks that use one."""
 
 from collections.abc import Callable
+from copy import deepcopy
 
 from ..checkpoint.read import Settings
 from ..config.loading import dicts_in
@@ -8,7 +9,7 @@ from ..config.pipelines import read_with_our_loader
 from ..config.plan import Plan
 from ..errors import ImageError
 from .checkpointing import best_checkpoints
-from .metrics import Outcome
+from .metrics import Outcome, Probe
 from .precision import asks_for_amp, extract_features_in_half, use_amp
 from .runner import SafeRunner
 from .speed import compile_backbone
@@ -48,6 +49,17 @@ def runner_for(plan: Plan, work_dir: WorkDir, kind: type[SafeRunner]) -> SafeRun
     return runner
 
 
+def _probe(runner: SafeRunner, least: int = 8) -> Probe[Settings]:
+    batches, images = [], 0
+    for batch in runner.val_dataloader:
+        batches.append(batch)
+        if (images := images + len(batch["inputs"])) >= least:
+            break
+    # A step may resize the labels in its batch.
+    model = runner.model.eval()
+    return Probe(lambda batch: model.test_step(deepcopy(batch)), batches, images)
+
+
 def train_or_test(
     runner: SafeRunner,
     classes: list[str],
@@ -81,4 +93,5 @@ def train_or_test(
         scores = as_fractions(best["metrics"])
         facts.setdefault("best", {})[metric] = best | dict(metrics=scores)
         summary += f"\n\nBest by {metric}: {best['checkpoint']}\n{summarize(scores)}"
-    return Outcome(metrics, facts, summary, runner.final_checkpoint)
+    probe = _probe(runner) if metrics and runner.plan and runner.plan.compared else None
+    return Outcome(metrics, facts, summary, runner.final_checkpoint, probe)

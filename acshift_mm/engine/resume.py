@@ -58,7 +58,7 @@ def check_changes(runner: Runner, plan: Plan, checkpoint: Checkpoint) -> list[Di
         said = f"{checkpoint.source} was trained with {change}."
         kinds = {type(change.before), type(change.now)}
         if (optimizer and kinds & {str, bool}) or _follows_scores(runner):
-            raise InputError(f"{said} That cannot change within a run. {_fine_tune(checkpoint)}")
+            raise InputError(f"{said} That cannot change within a run. {fine_tune(checkpoint)}")
         if not change.is_under(*asked):
             raise InputError(
                 f"{said} To resume, say which you mean with --cfg-options {change.key}=VALUE"
@@ -66,7 +66,7 @@ def check_changes(runner: Runner, plan: Plan, checkpoint: Checkpoint) -> list[Di
     return changes
 
 
-def _fine_tune(checkpoint: Checkpoint) -> str:
+def fine_tune(checkpoint: Checkpoint) -> str:
     return (
         f"To start anew from its weights, use --cfg-options load_from={checkpoint.source} without "
         "--resume."
@@ -77,21 +77,24 @@ def refuse_without(keys: tuple[str, ...], checkpoint: Checkpoint) -> None:
     if not all(key in checkpoint.extras for key in keys):
         raise InputError(
             f"{checkpoint.source} holds no optimiser state of this task, so it cannot be resumed. "
-            + _fine_tune(checkpoint)
+            + fine_tune(checkpoint)
         )
 
 
 def load_optimizer(
-    optimizer: Optimizer | BaseOptimWrapper, checkpoint: Checkpoint, changes: list[Difference]
+    optimizer: Optimizer | BaseOptimWrapper,
+    checkpoint: Checkpoint,
+    changes: list[Difference],
+    key: str = "optimizer",
 ) -> None:
     try:
-        optimizer.load_state_dict(checkpoint.extras["optimizer"])
+        optimizer.load_state_dict(checkpoint.extras[key])
     except ValueError as error:
         named = [d.key for d in changes if d.is_under("model", "optim_wrapper", "loss")]
         raise InputError(
             f"{checkpoint.source} was trained with other parameter groups"
             + (f", as {format_list(named)} changed. " if named else ". ")
-            + _fine_tune(checkpoint)
+            + fine_tune(checkpoint)
         ) from error
 
 

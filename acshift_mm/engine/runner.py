@@ -30,6 +30,7 @@ from . import resume
 from .checkpointing import checkpoint_hooks, find_best_again, without_history
 from .device import peak_memory_mb
 from .hooks import HealthHook, ProgressHook, SeedHook, counts_epochs
+from .pairing import paired_building, paired_initialization
 from .work_dir import WorkDir
 
 # These run to hundreds of lines. They go to the log file only.
@@ -89,6 +90,10 @@ class SafeRunner(Runner):
     def onnx_model(self, path: Path, plan: Plan) -> nn.Module:
         """A task gives here what stands for ``model`` in the test of an ONNX file."""
         raise NotImplementedError
+
+    def build_model(self, model: nn.Module | Settings) -> nn.Module:
+        with paired_building(self.seed):
+            return super().build_model(model)
 
     def wrap_model(self, model_wrapper_cfg: Settings | None, model: nn.Module) -> nn.Module:
         self.choose_layout(model)
@@ -183,8 +188,8 @@ class SafeRunner(Runner):
                 _start, cast(BaseModule, backbone).init_weights, backbone, weights, prefix
             )
             vars(backbone).update(init_cfg=None, init_weights=start)
-        super()._init_model_weights()
-        vars(backbone).pop("init_weights", None)
+        with paired_initialization(self.bare_model, self.seed):
+            super()._init_model_weights()
 
     def load_or_resume(self) -> None:
         if self._has_loaded or not (checkpoint := self.checkpoint):

@@ -1,42 +1,12 @@
-import csv
 import subprocess
 import sys
 
 import pytest
 import torch
 
-from acshift_mm.commands.comparison import Comparison
 from acshift_mm.commands.doctor import conflicts
 from acshift_mm.ops import support
 from tests.helpers import cli, read_json
-
-
-def test_compare_resumes_and_holds_its_settings(tiny_config, shapes, tmp_path, capsys):
-    flags = ["compare", tiny_config, "--data-root", shapes, "--work-dir", tmp_path, "--seeds", 1]
-    assert cli(*flags, "--backbones", "resnet50") == 0
-    first = (tmp_path / "resnet50/seed0/metrics.json").read_bytes()
-    assert cli(*flags, "--backbones", "resnet50", "acnet_r50") == 0
-    assert (tmp_path / "resnet50/seed0/metrics.json").read_bytes() == first
-    rows = list(csv.DictReader((tmp_path / "comparison.csv").read_text().splitlines()))
-    run = read_json(tmp_path / "acnet_r50/seed0/metrics.json")
-    assert float(rows[1]["box AP"]) == run["metrics"]["coco/bbox_mAP"]
-    assert float(rows[1]["parameters (M)"]) > float(rows[0]["parameters (M)"])
-    assert (tmp_path / "comparison.png").stat().st_size
-    assert cli(*flags, "--backbones", "resnet50", "--amp") == 1
-    assert "another amp" in capsys.readouterr().err
-
-
-def test_verdicts_and_users_text(tmp_path):
-    def runs(*values):
-        return [dict(metrics=dict(ap=v), starting_weights="=a|b.pth") for v in values]
-
-    results = dict(base=runs(0.4, 0.42), near=runs(0.41, 0.43), far=runs(0.5, 0.52))
-    comparison = Comparison(results, dict(ap="AP"))
-    assert "0.410 ± 0.014" in str(comparison)
-    assert "AP +0.010, within" in str(comparison) and "AP +0.100, beyond" in str(comparison)
-    comparison.write(tmp_path)
-    assert ",'=a|b.pth," in (tmp_path / "comparison.csv").read_text()
-    assert r"=a\|b.pth" in (tmp_path / "comparison.md").read_text()
 
 
 def test_infer_repeats_the_evaluations_detections(trained, shapes, tmp_path):

@@ -1,16 +1,19 @@
-"""Time and memory of steps that take turns."""
+"""Time, memory and multiply-adds of steps that take turns."""
 
 import os
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate
 from statistics import median
 from typing import Any
 
 import torch
 from torch.profiler import ProfilerActivity, profile
+from torch.utils.flop_counter import FlopCounterMode
 
 from ...engine.device import on_cuda
+from ...ops import support
 from .steps import Step
 
 _LAYOUTS = {"NCHW": torch.contiguous_format, "channels-last": torch.channels_last}
@@ -77,3 +80,26 @@ def measure(candidates: Sequence[dict[str, Timed]], rounds: int) -> list[dict[st
         | (dict(memory_mb=peak_bytes(step) / 2**20) if isinstance(step, Step) else {})
         for layout, step in chosen
     ]
+
+
+def _each(call: Callable[..., object], inputs: list) -> None:
+    for one in inputs:
+        call(one)
+
+
+@torch.no_grad()
+def milliseconds(
+    contenders: Sequence[tuple[Callable[..., object], list]], rounds: int = 3
+) -> list[float]:
+    """Per input, for each call and its inputs."""
+    steps = [{"": warm(partial(_each, *contender))} for contender in contenders]
+    results = zip(measure(steps, rounds), contenders, strict=True)
+    return [1000 * median(result["seconds"]) / len(inputs) for result, (_, inputs) in results]
+
+
+@torch.no_grad()
+def multiply_adds(call: Callable[..., object], inputs: list) -> float:
+    """Of convolutions and matrix products, in all. The counter does not see into fused kernels."""
+    with support.plain(), FlopCounterMode(display=False) as counter:
+        _each(call, inputs)
+    return counter.get_total_flops() / 2

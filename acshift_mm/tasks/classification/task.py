@@ -23,6 +23,7 @@ from ...messages import table
 from .configured import point_at_data
 from .data import check_data
 from .demo import draw_dataset, use_demo_recipe
+from .hits import HitsHook
 from .infer import infer as infer
 from .predictor import Classifier, onnx_classifier
 from .predictor import exportable as exportable
@@ -85,6 +86,10 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
     runner = runner_for(plan, work_dir, _Runner)
     if not data:
         check_dataset_images(runner, plan)
+    if hits := HitsHook() if plan.compared else None:
+        runner.register_hook(hits)
     outcome = train_or_test(runner, classes, _summarize, _as_fractions)
+    if hits:
+        outcome.facts["jackknife"] = hits.jackknife(*HEADLINE)
     outcome.facts["data"] = data
     return outcome

@@ -8,13 +8,16 @@ from pathlib import Path
 from mmdet.evaluation import CocoMetric
 from mmdet.registry import METRICS
 from mmengine.evaluator import Evaluator
+from pycocotools.cocoeval import COCOeval
 
 from ...checkpoint.read import Settings
 from ...compat.coco_summary import ap_at
+from ...engine.jackknife import GROUPS, Jackknife, jackknife
 from ...errors import InputError
 from ...files import write_json
 from ...messages import table
 from .coco_file import is_repaired_copy
+from .left_out import left_out_aps
 
 DETECTIONS = "detections"
 _COLUMNS = {"": "AP", "_50": "AP50", "_75": "AP75", "_s": "small", "_m": "medium", "_l": "large"}
@@ -47,6 +50,7 @@ class CheckedCocoMetric(CocoMetric):
         self.cap = detection_cap(proposal_nums)
         self.use_mp_eval = bool(arguments.get("use_mp_eval")) and self.cap == _COCO_LIMITS[-1]
         self._has_source_ids = bool(ann_file and is_repaired_copy(Path(ann_file)))
+        self._matches: dict[str, COCOeval] | None = None
         self._kinds = [kind for kind in self.metrics if kind in _KINDS]
         recalls = self._kinds != self.metrics or "AR" in str(self.metric_items)
         given = [proposal_nums] if isinstance(proposal_nums, int) else list(proposal_nums or ())
@@ -60,16 +64,31 @@ class CheckedCocoMetric(CocoMetric):
         self._coco_api.dataset.setdefault("info", {})  # Some pycocotools releases require it.
         dumped = self._kinds if self.outfile_prefix else []
         if any(len(prediction["scores"]) for _, prediction in results):
-            with ap_at(self.cap):
+            with ap_at(self.cap) as evaluated:
                 scores = super().compute_metrics(results)
+            if self._matches is not None:
+                self._matches = {e.params.iouType: e for e in evaluated if e.params.useCats}
             for kind in dumped:
                 self._restore_ids(kind)
         else:
+            self._matches = self._matches and {}
             scores = {f"{k}_mAP{column}": 0.0 for k in self._kinds for column in ("", "_50", "_75")}
             for kind in dumped:
                 write_json(Path(f"{self.outfile_prefix}.{kind}.json"), [])
         # pycocotools gives -1, and mmdet NaN, where there is no object to find.
         return {k: float(v) for k, v in scores.items() if v >= 0 and not math.isnan(v)}
+
+    def keep_matches(self) -> None:
+        """Those of the latest evaluation, for ``jackknife``. At COCO's size they take gigabytes."""
+        self._matches, self.use_mp_eval = {}, False
+
+    def jackknife(self) -> Jackknife:
+        nothing_found = [0.0] * min(len(set(self.img_ids)), GROUPS)
+        scores = {f"{self.prefix}/{kind}_mAP": nothing_found for kind in self._kinds}
+        for kind, evaluated in (self._matches or {}).items():
+            scores[f"{self.prefix}/{kind}_mAP"] = left_out_aps(evaluated, self.cap)
+        images = self._coco_api.imgs
+        return jackknife((images[i].get("file_name", i) for i in sorted(self.img_ids)), scores)
 
     def _restore_ids(self, kind: str) -> None:
         """Rewrite the dumped detections with the ids of the user's file."""
@@ -86,10 +105,13 @@ class CheckedCocoMetric(CocoMetric):
         write_json(path, [d for d in detections if d["category_id"] is not None], indent=None)
 
 
+def coco_metrics(evaluator: Evaluator) -> list[CheckedCocoMetric]:
+    return [metric for metric in evaluator.metrics if isinstance(metric, CheckedCocoMetric)]
+
+
 def save_detections_in(folder: Path, evaluator: Evaluator) -> None:
     """Not through the config, or its saved copy would make other runs write here too."""
-    metrics = [metric for metric in evaluator.metrics if isinstance(metric, CheckedCocoMetric)]
-    for number, metric in enumerate(metrics, 1):
+    for number, metric in enumerate(coco_metrics(evaluator), 1):
         name = f"{DETECTIONS}.{number}" if hasattr(evaluator, "dataset_prefixes") else DETECTIONS
         metric.outfile_prefix = metric.outfile_prefix or str(folder / name)
 

@@ -33,7 +33,7 @@ from .data import check_data
 from .datasets import files_for, point_at_data, scores_masks
 from .demo import draw_dataset, use_demo_recipe
 from .infer import infer as infer
-from .metric import save_detections_in, summarize
+from .metric import coco_metrics, save_detections_in, summarize
 from .onnx_detector import OnnxDetector
 from .pictures import PictureHook
 from .predictor import Detector
@@ -119,9 +119,14 @@ def run(
         check_dataset_images(runner, plan)
     if job.training:
         _warn_of_long_warm_up(cfg, runner.max_iters)
+    compared = None
     if cfg.get(f"{loop}_evaluator"):
-        save_detections_in(work_dir.path, getattr(runner, f"{loop}_evaluator"))
+        save_detections_in(work_dir.path, evaluator := getattr(runner, f"{loop}_evaluator"))
+        if plan.compared and (compared := next(iter(coco_metrics(evaluator)), None)):
+            compared.keep_matches()
     outcome = train_or_test(runner, classes, summarize)
+    if compared:
+        outcome.facts["jackknife"] = compared.jackknife()
     if loop in data:
         scored = data[loop]["scored"] = len(getattr(runner, f"{loop}_dataloader").dataset)
         if scored != data[loop].get("size", scored):

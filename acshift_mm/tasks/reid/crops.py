@@ -13,6 +13,7 @@ from ...data.images import read_image
 from ...errors import InputError, format_list
 from ...messages import progress, table
 
+JUNK = -1  # The identity of crops that count neither as right nor as wrong.
 # Train, query and gallery images of the public protocols.
 PROTOCOLS = {
     "CUHK03 detected": (7365, 1400, 5332),

@@ -5,13 +5,10 @@ from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from mmengine.device import get_device
 from mmengine.dist import barrier, broadcast, is_distributed
 from mmengine.runner import set_random_seed
-from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.tensorboard import SummaryWriter
 
@@ -22,27 +19,18 @@ from ...engine.device import on_cuda
 from ...engine.health import BranchShares, diverged
 from ...engine.overflow import OverflowWatch
 from ...engine.precision import autocast, grad_scaler
-from ...engine.resume import announce, load_optimizer
+from ...engine.resume import announce, fine_tune, load_optimizer
 from ...engine.work_dir import WorkDir
 from ...errors import InputError
 from ...messages import is_first_rank, rank, say
 from .loaders import TripletDataManager
 from .model import ReidModel
+from .optimizers import build_optimizers, set_rates
 from .settings import Loss, Schedule
 from .triplet import CollapseWatch, triplet_loss
 
 Engine: Any = reid_module("engine.engine").Engine
 _PRINT_EVERY = 20
-
-
-def _optimizer(model: ReidModel, schedule: Schedule) -> torch.optim.Optimizer:
-    layers = (m for m in model.backbone.modules() if isinstance(m, _BatchNorm | nn.GroupNorm))
-    norms = {parameter for layer in layers for parameter in layer.parameters()}
-    groups = [
-        dict(params=[p for p in model.parameters() if p.requires_grad and (p in norms) == is_norm])
-        for is_norm in (True, False)
-    ]
-    return torch.optim.Adam(groups, schedule.lr, weight_decay=schedule.weight_decay)
 
 
 class TriNetEngine(Engine):
@@ -63,8 +51,8 @@ class TriNetEngine(Engine):
         self.model: Any = model
         if is_distributed():
             self.model = DistributedDataParallel(model, broadcast_buffers=False)
-        self.optimizer = _optimizer(model, schedule)
-        self.register_model("model", self.model, self.optimizer)
+        self.optimizers = build_optimizers(model, schedule)
+        self.register_model("model", self.model, self.optimizers["optimizer"])
         self.scaler, self.overflow = grad_scaler(amp), OverflowWatch(model)
         self.collapse, self.shares = CollapseWatch(loss), BranchShares(model)
         self.step, self.seconds = 0, 0.0
@@ -76,9 +64,7 @@ class TriNetEngine(Engine):
     def forward_backward(self, data: dict[str, Any]) -> dict[str, float]:
         parts, pinned = self.parse_data_for_train(data), on_cuda()
         images, labels = (part.to(self.device, non_blocking=pinned) for part in parts)
-        norms, others = self.optimizer.param_groups
-        others["lr"] = self.schedule.rate(self.step)
-        norms["lr"] = others["lr"] * self.schedule.norm_lr_factor
+        rate = set_rates(self.optimizers, self.schedule, self.step)
         if self.step % _PRINT_EVERY == 0 or self.step + 1 == self.schedule.steps:
             self.shares.arm()
         self.overflow.before_step(self.scaler)
@@ -91,23 +77,27 @@ class TriNetEngine(Engine):
             loss = loss + self.loss.cross_entropy * entropy
             report["cross_entropy"] = entropy.item()
         if not self.overflow.can_go_on(loss, self.step + 1):
-            raise diverged(self.step + 1, others["lr"], self.amp, self.work_dir.last_good())
+            raise diverged(self.step + 1, rate, self.amp, self.work_dir.last_good())
         if message := self.collapse.message(report["triplet"], report["distance"]):
             if scores is None:
                 raise InputError(message)
             say(f"Warning: {message}")  # The classifier can still pull them apart.
-        self.optimizer.zero_grad()
+        self.bare_model.zero_grad()
         self.scaler.scale(loss).backward()
-        self.scaler.step(self.optimizer)
+        for optimizer in self.optimizers.values():
+            self.scaler.step(optimizer)
         self.scaler.update()
         self.step += 1
         return report | {f"share_{name}": share for name, share in self.shares.mean().items()}
 
     def resume(self, checkpoint: Checkpoint, changes: list[Difference]) -> None:
         """The momenta and the step are the checkpoint's. The settings stay the schedule's."""
-        load_optimizer(self.optimizer, checkpoint, changes)
-        for group in self.optimizer.param_groups:
-            group["weight_decay"] = self.schedule.weight_decay
+        if ("muon" in self.optimizers) != ("muon" in checkpoint.extras):
+            raise InputError(
+                f"schedule.muon_lr cannot switch Muon on or off in a run. {fine_tune(checkpoint)}"
+            )
+        for key, optimizer in self.optimizers.items():
+            load_optimizer(optimizer, checkpoint, changes, key)
         if checkpoint.extras["scaler"]:
             self.scaler.load_state_dict(checkpoint.extras["scaler"])
         self.step, self.seconds = checkpoint.meta["iter"], checkpoint.meta["train_seconds"]
@@ -117,7 +107,8 @@ class TriNetEngine(Engine):
     def _save(self) -> None:
         self.checkpoint = path = self.work_dir.path / f"iter_{self.step}.pth"
         meta = dict(iter=self.step, seed=self.datamanager.batches.seed, train_seconds=self.seconds)
-        extras = dict(optimizer=self.optimizer.state_dict(), scaler=self.scaler.state_dict())
+        extras = {key: optimizer.state_dict() for key, optimizer in self.optimizers.items()}
+        extras["scaler"] = self.scaler.state_dict()
         self.work_dir.save_checkpoint(path, self.bare_model.state_dict(), meta, extras, last=True)
         self.work_dir.remove_after_next_save(path)
 

@@ -6,13 +6,12 @@ from pathlib import Path
 from ...data.image_files import images_in, visible_children
 from ...errors import InputError, format_list
 from ...messages import say
-from .crops import Crop, Splits
+from .crops import JUNK, Crop, Splits
 from .cuhk03 import MAT_NAME, read_mat
 
 _FOLDERS = (("bounding_box_train", "train"), ("query",), ("bounding_box_test", "gallery"))
 _NAME = re.compile(r"(-1|\d{1,18})_c(\d{1,18})(?!\d)", re.IGNORECASE)
 _VARIANTS = ("detected", "labeled")
-_JUNK = -1
 
 
 def _children(folder: Path) -> dict[str, Path]:
@@ -29,15 +28,21 @@ def _search(folder: Path, depth: int) -> list[Path]:
     return found + [path for child in below for path in _search(child, depth - 1)]
 
 
+def named_crop(path: Path) -> Crop | None:
+    """With the identity and the camera that the file's name gives, if it does."""
+    match = _NAME.match(path.name)
+    return Crop(str(path), int(match[1]), int(match[2])) if match else None
+
+
 def _crops(folder: Path) -> list[Crop]:
     crops = []
     for path in images_in(folder):
-        if not (match := _NAME.match(path.name)):
+        if not (crop := named_crop(path)):
             raise InputError(
                 f"{path} is not named IDENTITY_cCAMERA…, as 0002_c1_7.jpg is. Rename or remove it."
             )
-        crops.append(Crop(str(path), int(match[1]), int(match[2])))
-    kept = [crop for crop in crops if crop.identity != _JUNK]
+        crops.append(crop)
+    kept = [crop for crop in crops if crop.identity != JUNK]
     if len(kept) < len(crops):
         say(f"{folder}: {len(crops) - len(kept)} junk images, of identity -1, are left out.")
     return kept

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 from torch import Tensor, nn
 
 from ...checkpoint.write import all_finite
 from ...engine.precision import autocast
 from ...errors import InputError
 from ...files import save_picture
-from .crops import Crop
+from .crops import JUNK, Crop
 from .loaders import plain_loader
 from .ranking import distance_rows
 from .reranking import reranked_rows
@@ -21,6 +21,11 @@ from .settings import Data, Evaluation
 Matches = list[tuple[Crop, list[tuple[Crop, float]]]]
 PICTURE_ROWS = 20
 _CELL = (64, 128)
+# By whether a match is right: its colour, and a tick or a cross for those who cannot tell those.
+_MARKS = {
+    True: ("green", [[3, 10, 8, 15, 16, 4]]),
+    False: ("red", [[4, 4, 15, 15], [4, 15, 15, 4]]),
+}
 
 
 @torch.no_grad()
@@ -61,15 +66,29 @@ def nearest(
     return matches
 
 
+def is_not_scored(query: Crop, other: Crop) -> bool:
+    """The person as the query's own camera saw them would be an easy match, and is left out."""
+    return other[1:] == query[1:] or other.identity == JUNK
+
+
+def _cell(image: Image.Image, colour: str, strokes: Sequence[list[int]] = ()) -> Image.Image:
+    cell = ImageOps.expand(image.resize(_CELL), 3, colour)
+    if strokes:
+        pen = ImageDraw.Draw(cell)
+        pen.rectangle((0, 0, 19, 19), colour)
+        for stroke in strokes:
+            pen.line(stroke, "white", 3)
+    return cell
+
+
 def draw(matches: Matches, read: Callable, path: Path, labelled: bool) -> None:
-    """A row per query, itself first. With labels, right matches are green and wrong ones red."""
+    """A row per query, itself first. With labels, each match is marked as right or wrong."""
     matches, (width, height) = matches[:PICTURE_ROWS], (side + 10 for side in _CELL)
     columns = 1 + max(len(found) for _, found in matches)
     sheet = Image.new("RGB", (columns * width + 20, len(matches) * height), "white")
     for row, (query, found) in enumerate(matches):
-        for column, crop in enumerate([query, *(crop for crop, _ in found)]):
-            verdict = "green" if crop.identity == query.identity else "red"
-            frame = verdict if labelled and column else "grey" if column else "black"
-            cell = ImageOps.expand(read(crop.name).resize(_CELL), 3, frame)
-            sheet.paste(cell, (column * width + 20 * bool(column), row * height))
+        sheet.paste(_cell(read(query.name), "black"), (0, row * height))
+        for column, (crop, _) in enumerate(found, 1):
+            mark = _MARKS[crop.identity == query.identity] if labelled else ("grey", [])
+            sheet.paste(_cell(read(crop.name), *mark), (column * width + 20, row * height))
     save_picture(path, sheet)

@@ -36,6 +36,7 @@ class ReidModel(nn.Module):
         head: ``"trinet"`` (Hermans et al. 2017); ``"norm"``, the norm neck of Luo et al. 2019,
             mined before the norm and compared by angle after it; or ``"none"``.
         data_preprocessor: The input that the backbone's weights want, where it is another.
+        flip: In evaluation, pool the features of the image and of its mirror image.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class ReidModel(nn.Module):
         num_classes: int = 0,
         loss: str = "triplet",
         data_preprocessor: Mapping[str, Any] = RGB,
+        flip: bool = False,
     ) -> None:
         super().__init__()
         self.backbone = build_backbone(backbone)
@@ -55,7 +57,7 @@ class ReidModel(nn.Module):
         if num_classes:
             self.classifier = nn.Linear(self.feature_dim, num_classes, bias=head != "norm")
             nn.init.normal_(self.classifier.weight, std=0.01)
-        self.wanted_input = dict(data_preprocessor)
+        self.wanted_input, self.flip = dict(data_preprocessor), flip
 
     def init_weights(self) -> None:
         self.backbone.init_weights()
@@ -78,8 +80,13 @@ class ReidModel(nn.Module):
         pixels = pixels if wanted["bgr_to_rgb"] else pixels.flip(1)
         return (pixels - column(wanted["mean"])) / column(wanted["std"])
 
+    def _pooled(self, x: Tensor) -> Tensor:
+        return self.backbone(self.backbone_input(x))[-1].mean((2, 3), dtype=torch.float32)
+
     def forward(self, x: Tensor) -> Any:
-        pooled = self.backbone(self.backbone_input(x))[-1].mean((2, 3), dtype=torch.float32)
+        pooled = self._pooled(x)
+        if self.flip and not self.training:
+            pooled = (pooled + self._pooled(x.flip(3))) / 2
         # Distances between embeddings are too fine for half precision.
         with torch.autocast(x.device.type, enabled=False):
             embedding = self.head(pooled)

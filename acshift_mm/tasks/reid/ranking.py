@@ -1,6 +1,7 @@
 """Rank-k and mAP by the single-query rule, in chunks of bounded size."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -39,21 +40,37 @@ def _places(distances: np.ndarray, same: np.ndarray, junk: np.ndarray) -> tuple[
     return np.divmod(np.flatnonzero((keys & 1).astype(bool)), keys.shape[1])
 
 
-def evaluate(
+class QueryScores(NamedTuple):
+    """For each query that has a match: its identity, and its value of each metric."""
+
+    identities: np.ndarray
+    values: dict[str, np.ndarray]
+
+    def means(self) -> dict[str, float]:
+        return {metric: float(values.mean()) for metric, values in self.values.items()}
+
+
+def score_queries(
     rows: Iterable[np.ndarray], query: Sequence[Crop], gallery: Sequence[Crop]
-) -> dict[str, float]:
+) -> QueryScores:
     """A query's own identity seen by its own camera is left out, as is a query with no match."""
     asked, held = (np.array([crop[1:] for crop in crops]).T.copy() for crops in (query, gallery))
-    firsts, precisions, start = [], [], 0
+    scored, firsts, aps, start = [], [], [], 0
     for distances in rows:
         identities, cameras = asked[:, start : start + len(distances), None]
         start += len(distances)
         same = identities == held[0]
         owners, places = _places(distances, same, same & (cameras == held[1]))
-        _, begins, counts = np.unique(owners, return_index=True, return_counts=True)
+        matched, begins, counts = np.unique(owners, return_index=True, return_counts=True)
         found = np.arange(len(owners)) - np.repeat(begins, counts) + 1
+        scored.append(identities[matched, 0])
         firsts.append(places[begins])
-        precisions.append(found / (places + 1) / np.repeat(counts, counts))
-    first = np.concatenate(firsts)
-    scores = {f"rank{k}": float((first < k).mean()) for k in RANKS}
-    return scores | {"mAP": float(np.concatenate(precisions).sum() / len(first))}
+        aps.append(np.bincount(owners, found / (places + 1))[matched] / counts)
+    values = {f"rank{k}": np.concatenate(firsts) < k for k in RANKS}
+    return QueryScores(np.concatenate(scored), values | {"mAP": np.concatenate(aps)})
+
+
+def evaluate(
+    rows: Iterable[np.ndarray], query: Sequence[Crop], gallery: Sequence[Crop]
+) -> dict[str, float]:
+    return score_queries(rows, query, gallery).means()

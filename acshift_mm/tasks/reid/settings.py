@@ -16,6 +16,7 @@ class Data:
     images: int = 4
     erasing: float = 0.5
     workers: int = 4
+    cross_root: str | None = None
 
     def __post_init__(self) -> None:
         choice("data.variant", self.variant, ("detected", "labeled"))
@@ -47,17 +48,25 @@ class Schedule:
     decay_after: float = 0.6
     final_factor: float = 1e-3
     save_every: int = 1000
+    decay: str = "exponential"
+    muon_lr: float = 0.0
+    muon_decay: float = 0.0
 
     def __post_init__(self) -> None:
+        choice("schedule.decay", self.decay, ("exponential", "linear"))
+        if min(self.muon_lr, self.muon_decay) < 0:
+            raise InputError("schedule.muon_lr and muon_decay must be 0 or more.")
         if min(self.steps, self.save_every) < 1 or not 0 <= self.decay_after < 1:
             raise InputError(
                 "schedule.steps and save_every must be 1 or more, and 0 <= decay_after < 1."
             )
 
-    def rate(self, step: int) -> float:
-        """A linear warm-up, then constant, then TriNet's exponential decay."""
-        decay = max(step / self.steps - self.decay_after, 0) / (1 - self.decay_after)
-        return self.lr * min((step + 1) / (self.warm_up + 1), 1) * self.final_factor**decay
+    def factor(self, step: int) -> float:
+        """Of the rates: a linear warm-up, then 1, then the decay to ``final_factor``."""
+        done = max(step / self.steps - self.decay_after, 0) / (1 - self.decay_after)
+        linear = 1 - done * (1 - self.final_factor)
+        decayed = linear if self.decay == "linear" else self.final_factor**done
+        return min((step + 1) / (self.warm_up + 1), 1) * decayed
 
 
 @dataclass

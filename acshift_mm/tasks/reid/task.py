@@ -1,5 +1,6 @@
 """Train and test a re-ID config."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -20,24 +21,29 @@ from ...data.images import to_bgr
 from ...engine import resume
 from ...engine.device import current_device
 from ...engine.metrics import Outcome
+from ...engine.pairing import paired_building
 from ...engine.speed import compile_backbone
 from ...engine.work_dir import WorkDir
 from ...errors import InputError
-from ...messages import is_first_rank, say, table
-from .crops import Crop, Splits
+from ...messages import is_first_rank, say
+from .crops import Splits
 from .demo import draw_dataset, use_demo_recipe
 from .engine import TriNetEngine
 from .folders import read_splits
 from .infer import infer as infer
 from .loaders import TripletDataManager
-from .matches import PICTURE_ROWS, draw, embed, final_rows, nearest
 from .model import ReidModel
 from .predictor import Embedder, network_of
 from .predictor import exportable as exportable
-from .ranking import distance_rows, evaluate
+from .scoring import score
 from .settings import Data, Evaluation, Loss, Schedule
 
-HEADLINE = {"reid/rank1": "rank-1", "reid/mAP": "mAP"}
+HEADLINE = {
+    "reid/rank1": "rank-1",
+    "reid/mAP": "mAP",
+    "reid/cross_rank1": "cross rank-1",
+    "reid/cross_mAP": "cross mAP",
+}
 WHOLE_BY_DEFAULT = True
 HUB_TAG = "image-feature-extraction"
 FLAGS = (
@@ -95,7 +101,8 @@ def _train(plan: Plan, work_dir: WorkDir, splits: Splits, data: Data) -> tuple[R
                 f"{checkpoint.source} was trained on other identities than {splits.source} has. "
                 "Resume with the same data, or start anew in another --work-dir."
             )
-    model = ReidModel(**cfg.model, num_classes=len(identities) if loss.cross_entropy else 0)
+    with paired_building(seed):
+        model = ReidModel(**cfg.model, num_classes=len(identities) if loss.cross_entropy else 0)
     if checkpoint:
         say(load_model(model, checkpoint, whole=plan.resuming))
     elif plan.backbone_weights:
@@ -116,33 +123,12 @@ def _train(plan: Plan, work_dir: WorkDir, splits: Splits, data: Data) -> tuple[R
     return model, Outcome({}, facts | shares, "", engine.checkpoint)
 
 
-def _same_view(a: Crop, b: Crop) -> bool:
-    return (a.identity, a.camera) == (b.identity, b.camera)
-
-
-def _score(
-    model: nn.Module, job: Job, splits: Splits, data: Data, settings: Evaluation
-) -> tuple[dict[str, float], str]:
-    query, gallery = splits.query, splits.gallery
-    say(f"Ranking {len(gallery)} gallery images for {len(query)} queries")
-    asked, held = (
-        embed(model, crops, splits.read, data, job.amp, get_device()) for crops in (query, gallery)
-    )
-    rows = {"plain": evaluate(distance_rows(asked, held), query, gallery)}
-    metrics = {f"reid/{name}": value for name, value in rows["plain"].items()}
-    if settings.rerank:
-        rows["re-ranked"] = evaluate(final_rows(asked, held, settings), query, gallery)
-        metrics = {f"reid/{name}": value for name, value in rows["re-ranked"].items()} | {
-            f"{name}_plain": value for name, value in metrics.items()
-        }
-    lines = [[name, *(f"{value:.3f}" for value in row.values())] for name, row in rows.items()]
-    summary = table([["", "rank-1", "rank-5", "rank-10", "mAP"], *lines])
-    if job.show_dir:
-        chunks = final_rows(asked, held, settings)
-        matches = nearest(chunks, query[:PICTURE_ROWS], gallery, 10, _same_view)
-        draw(matches, splits.read, job.show_dir / "matches.jpg", labelled=True)
-        summary += f"\nPicture: {job.show_dir / 'matches.jpg'}"
-    return metrics, summary
+def _read(root: str, data: Data, training: bool) -> Splits:
+    splits = read_splits(Path(root).expanduser(), data.variant, training or bool(data.held_out))
+    splits = splits.hold_out(data.held_out) if data.held_out else splits
+    splits.check(training)
+    say(str(splits))
+    return splits
 
 
 def run(plan: Plan, work_dir: WorkDir) -> Outcome:
@@ -151,14 +137,14 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
     if tested and "data" in (trained := tested.record.get("config", {})):
         # What shapes the embedding comes from the checkpoint.
         cfg.model.head = trained["model"].get("head", "trinet")
+        if "model.flip" not in job.cfg_options:
+            cfg.model.flip = trained["model"].get("flip", False)
         if "data.size" not in job.cfg_options and data.size != tuple(trained["data"]["size"]):
             data.size = tuple(trained["data"]["size"])
             say(f"data.size = {data.size}, as in {tested.source}")
     cfg.data = vars(data)
-    splits = read_splits(Path(data.root).expanduser(), data.variant, job.training)
-    splits = splits.hold_out(data.held_out) if data.held_out else splits
-    splits.check(job.training)
-    say(str(splits))
+    splits = _read(data.root, data, job.training)
+    others = [_read(data.cross_root, data, training=False)] if data.cross_root else []
     if tested:
         model, outcome = network_of(cfg, tested, current_device()), Outcome({}, {}, "")
         _place(model, plan)
@@ -167,13 +153,15 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
         model, outcome = _train(plan, work_dir, splits, data)
     if not is_first_rank():
         return outcome
-    outcome.metrics, outcome.summary = _score(model, job, splits, data, settings)
+    scored = score(model, plan, [splits, *others], data, settings)
     counts = splits.facts() | dict(held_out=data.held_out)
     if counts["subset"]:
-        outcome.summary += (
+        scored.summary += (
             "\nScored on a subset, or on data of your own: the counts are not those of CUHK03's "
-            "767/700 protocol, so this does not compare with published figures."
+            "767/700 protocol or of Market-1501, so this does not compare with published figures."
         )
+    if others:
+        counts["cross"] = others[0].facts()
     parameters = sum(parameter.numel() for parameter in model.parameters())
-    outcome.facts |= dict(data=counts, reranked=settings.rerank, parameters=parameters)
-    return outcome
+    facts = outcome.facts | dict(data=counts, reranked=settings.rerank, parameters=parameters)
+    return replace(scored, facts=facts | scored.facts, checkpoint=outcome.checkpoint)

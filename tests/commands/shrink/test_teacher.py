@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from mmdet.registry import MODELS
 from mmengine.registry import init_default_scope
 
+from acshift_mm.commands.benchmark.measure import multiply_adds
 from acshift_mm.commands.benchmark.steps import drawn_samples
-from acshift_mm.commands.shrink.costs import multiply_adds
 from acshift_mm.commands.shrink.teacher import Follower
 from acshift_mm.config.loading import load_config
 
@@ -61,7 +61,7 @@ def test_multiply_adds_are_those_of_the_layers_shapes(teacher):
     def count(layer, inputs, output):
         counted.append(layer.weight.numel() * output[:, 0].numel())
 
-    backbone.test_step, images = backbone.forward, torch.randn(1, 3, 64, 64)
+    images = torch.randn(1, 3, 64, 64)
     actual = multiply_adds(backbone, [images])
     for layer in backbone.modules():
         if getattr(layer, "weight", torch.zeros(1)).ndim == 4:

@@ -19,6 +19,7 @@ from tests.engine.test_ranks import torchrun
 from tests.helpers import ROOT, cli, onnx_notes, opened, read_json, relative_error, run_onnx, scores
 
 STRONG = ["model.head=norm", "loss.cross_entropy=1"]
+MUON = ["schedule.muon_lr=0.02", "schedule.muon_decay=0.1", "schedule.decay=linear"]
 
 
 @pytest.fixture
@@ -69,6 +70,47 @@ def test_a_resumed_run_ends_with_the_same_weights(run, trinet, tmp_path, monkeyp
     torch.testing.assert_close(weights(tmp_path / "iter_6.pth"), weights(trinet / "iter_6.pth"))
 
 
+def test_muon_resumes_exactly_and_cannot_be_switched(run, tmp_path, monkeypatch, capsys):
+    def stop_in_step_5(engine, data, step=TriNetEngine.forward_backward):
+        if engine.step == 4:
+            raise KeyboardInterrupt
+        return step(engine, data)
+
+    flags = ["--seed", 0, "--cfg-options", *MUON]
+    assert run("train", "--work-dir", tmp_path / "whole", *flags) == 0
+    with monkeypatch.context() as patch:
+        patch.setattr(TriNetEngine, "forward_backward", stop_in_step_5)
+        assert run("train", *flags) == 130
+    assert run("train", "--resume") == 1
+    assert "switch Muon" in capsys.readouterr().err
+    assert run("train", "--resume", *flags) == 0
+    resumed = weights(tmp_path / "iter_6.pth")
+    torch.testing.assert_close(resumed, weights(tmp_path / "whole/iter_6.pth"))
+    assert resumed["backbone.layer2.0.conv2.global_out.weight"].any()
+
+
+def test_flip_goes_with_the_checkpoint(run, people, tmp_path):
+    assert run("train", "--cfg-options", "model.flip=True", *STRONG) == 0
+    trained, image = scores(tmp_path), Image.open(next(people.glob("query/*")))
+    assert run("test", tmp_path / "iter_6.pth") == 0
+    assert scores(tmp_path) == trained
+    model = acshift_mm.load(tmp_path / "iter_6.pth")
+    pair = [image, image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)]
+    np.testing.assert_allclose(*model(pair), atol=1e-6)
+    model.model.flip = False
+    assert abs(np.subtract(*model(pair))).max() > 1e-4
+
+
+def test_cross_scores_are_those_of_a_test_on_the_other_data(run, trinet, people, tmp_path):
+    other = shutil.copytree(people, tmp_path / "other")
+    for path in other.glob("*/0017_*"):
+        path.unlink()
+    assert run("test", trinet / "iter_6.pth", "--data-root", other) == 0
+    expected = {key.replace("/", "/cross_"): value for key, value in scores(tmp_path).items()}
+    assert run("test", trinet / "iter_6.pth", "--cfg-options", f"data.cross_root={other}") == 0
+    assert scores(tmp_path) == scores(trinet) | expected
+
+
 def test_frozen_stages_stay_frozen_under_amp_with_another_head(run, trinet, tmp_path):
     options = ["model.backbone.frozen_stages=1", f"load_from={trinet / 'iter_6.pth'}", *STRONG]
     assert run("train", "--amp", "--cfg-options", *options) == 0
@@ -82,7 +124,7 @@ def test_frozen_stages_stay_frozen_under_amp_with_another_head(run, trinet, tmp_
 
 def test_two_ranks(run, tiny_reid, people, tmp_path):
     flags = [tiny_reid, "--data-root", people, "--work-dir", tmp_path, "--backbone", "shift4c_r50"]
-    torchrun(*flags, "--cfg-options", *STRONG)
+    torchrun(*flags, "--cfg-options", *STRONG, *MUON)
     together = scores(tmp_path)
     assert run("test", tmp_path / "iter_6.pth") == 0
     assert scores(tmp_path) == pytest.approx(together)
@@ -121,6 +163,30 @@ def test_infer(trinet, people, tmp_path):
     assert 0 < distances[0] <= nearest_query + 1e-4 and (tmp_path / "matches.jpg").exists()
 
 
+def test_infers_picture_marks_matches_and_skips_the_own_camera(trinet, tmp_path):
+    greys = {
+        "q/0001_c1_a": 0,
+        "g/0001_c1_b": 0,
+        "g/-1_c2_a": 0,
+        "g/0002_c1_a": 0,
+        "g/0001_c2_a": 255,
+    }
+    for name, grey in greys.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.new("RGB", (32, 64), (grey,) * 3).save(tmp_path / f"{name}.png")
+
+    def frames():
+        flags = [tmp_path / "q", "--gallery", tmp_path / "g", "--out-dir", tmp_path / "out"]
+        assert cli("infer", trinet / "iter_6.pth", *flags) == 0
+        assert len(read_json(tmp_path / "out/matches.json")[0]["matches"]) == 4
+        lines = np.array(Image.open(tmp_path / "out/matches.jpg"))[1, 104::74].astype(int)
+        return ["red" if r > g + 40 else "green" if g > r + 40 else "grey" for r, g, _ in lines]
+
+    assert frames() == ["red", "green"]
+    (tmp_path / "g/0002_c1_a.png").rename(tmp_path / "g/someone.png")
+    assert frames() == ["grey"] * 4
+
+
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/reid/*.py")), ids=lambda p: p.stem)
 def test_shipped_configs_embed(path):
     cfg = load_config(path)
@@ -128,7 +194,7 @@ def test_shipped_configs_embed(path):
         section(getattr(settings, name), cfg, name.lower())
     cfg.model.backbone.base_channels = 4
     model = ReidModel(**cfg.model).eval()
-    assert model(torch.randn(2, 3, 64, 32)).shape == (2, 128)
+    assert model(torch.randn(2, 3, 64, 32)).shape == (2, model.feature_dim)
 
 
 def test_onnx_gives_the_embeddings_and_the_scores(trinet, people, tmp_path):

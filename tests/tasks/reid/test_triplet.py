@@ -77,5 +77,5 @@ def test_each_rank_gets_whole_identities_of_its_own(sizes, step):
 
 
 def test_trinets_schedule():
-    rates = [Schedule().rate(step) for step in (0, 15000, 20000, 25000)]
+    rates = [Schedule().lr * Schedule().factor(step) for step in (0, 15000, 20000, 25000)]
     assert rates == pytest.approx([3e-4, 3e-4, 3e-4 * 1e-3**0.5, 3e-7])

@@ -1,0 +1,42 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from acshift_mm.tasks.reid import muon
+from acshift_mm.tasks.reid.settings import Schedule
+
+
+@given(st.integers(0, 10**6), st.integers(1, 12), st.integers(1, 12))
+def test_orthogonalizing_applies_the_polynomial_to_the_singular_values(seed, rows, columns):
+    torch.manual_seed(seed)
+    matrix = torch.randn(rows, columns, dtype=torch.float64)
+    left, values, right = torch.linalg.svd(matrix, full_matrices=False)
+    values = values / values.norm()
+    for _ in range(3):
+        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+    expected = left * values @ right * max(rows / columns, 1) ** 0.5
+    torch.testing.assert_close(muon.orthogonalize(matrix), expected)
+
+
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="needs PyTorch 2.9")
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("shape", [(8, 4, 3, 3), (16, 4, 1, 1)])
+def test_filters_move_as_pytorchs_muon_moves_their_matrix(shape, layout):
+    start = torch.randn(shape)
+    filters = start.clone(memory_format=layout).requires_grad_()
+    matrix = start.flatten(1).clone().requires_grad_()
+    ours = muon.Muon([filters])
+    ours.param_groups[0].update(lr=0.1, weight_decay=0.2)
+    theirs = torch.optim.Muon([matrix], lr=0.1, weight_decay=0.2, momentum=0.9, ns_steps=3)
+    for gradient in torch.randn(4, *shape):
+        filters.grad, matrix.grad = gradient.clone(memory_format=layout), gradient.flatten(1)
+        ours.step()
+        theirs.step()
+    torch.testing.assert_close(filters.flatten(1), matrix, atol=0.01, rtol=0)  # It uses bfloat16.
+    assert (filters - 0.98**4 * start).abs().max() > 0.1
+
+
+def test_the_linear_decay():
+    schedule = Schedule(steps=100, warm_up=9, decay_after=0.2, final_factor=0.2, decay="linear")
+    assert list(map(schedule.factor, (0, 9, 20, 60, 100))) == pytest.approx([0.1, 1, 1, 0.6, 0.2])
