@@ -73,6 +73,7 @@ class TriNetEngine(Engine):
         loss, distance = triplet_loss(features, labels, self.loss)
         report = dict(triplet=loss.item(), distance=distance.item())
         if scores is not None:
+            labels = labels[:, None].expand(-1, scores.shape[2]) if scores.ndim == 3 else labels
             entropy = F.cross_entropy(scores, labels, label_smoothing=self.loss.label_smoothing)
             loss = loss + self.loss.cross_entropy * entropy
             report["cross_entropy"] = entropy.item()

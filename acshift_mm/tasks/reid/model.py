@@ -13,6 +13,7 @@ from ...backbones.weights import load_backbone
 from ...checkpoint.known_weights import RGB
 from ...checkpoint.read import Checkpoint, Settings
 from ...checkpoint.rescale import to_unit_scale
+from ...errors import InputError
 
 
 def _head(kind: str, channels: int) -> tuple[nn.Module, int]:
@@ -36,6 +37,9 @@ class ReidModel(nn.Module):
         head: ``"trinet"`` (Hermans et al. 2017); ``"norm"``, the norm neck of Luo et al. 2019,
             mined before the norm and compared by angle after it; or ``"none"``.
         data_preprocessor: The input that the backbone's weights want, where it is another.
+        pooling: ``"average"`` or ``"max"``.
+        stripes: Beside the whole map, pool this many horizontal stripes. Each of these parts has
+            its own share of the embedding, and its own class scores, along a third axis.
         flip: In evaluation, pool the features of the image and of its mirror image.
     """
 
@@ -46,13 +50,18 @@ class ReidModel(nn.Module):
         num_classes: int = 0,
         loss: str = "triplet",
         data_preprocessor: Mapping[str, Any] = RGB,
+        pooling: str = "average",
+        stripes: int = 0,
         flip: bool = False,
     ) -> None:
         super().__init__()
         self.backbone = build_backbone(backbone)
         self.loss = choice("loss", loss, ("softmax", "triplet"))
         self.head_kind = choice("model.head", head, ("trinet", "norm", "none"))
-        self.head, self.feature_dim = _head(head, self.backbone.feat_dim)
+        self.pooling, self.stripes = choice("model.pooling", pooling, ("average", "max")), stripes
+        if type(stripes) is not int or stripes < 0 or (stripes and head != "norm"):
+            raise InputError(f"model.stripes={stripes!r} must be 0, or a count with head='norm'.")
+        self.head, self.feature_dim = _head(head, self.backbone.feat_dim * (stripes + 1))
         self.classifier = None
         if num_classes:
             self.classifier = nn.Linear(self.feature_dim, num_classes, bias=head != "norm")
@@ -81,7 +90,20 @@ class ReidModel(nn.Module):
         return (pixels - column(wanted["mean"])) / column(wanted["std"])
 
     def _pooled(self, x: Tensor) -> Tensor:
-        return self.backbone(self.backbone_input(x))[-1].mean((2, 3), dtype=torch.float32)
+        maps = self.backbone(self.backbone_input(x))[-1]
+        # The rows of adaptive pooling, which ONNX lacks for maps of any height.
+        rows, count = maps.shape[2], self.stripes
+        edges = [(rows * n // count, (rows * (n + 1) + count - 1) // count) for n in range(count)]
+        parts = [*(maps[:, :, top:bottom] for top, bottom in edges), maps]
+        if self.pooling == "max":
+            return torch.cat([part.amax((2, 3)).float() for part in parts], 1)
+        return torch.cat([part.mean((2, 3), dtype=torch.float32) for part in parts], 1)
+
+    def _class_scores(self, embedding: Tensor) -> Tensor | None:
+        if not (self.classifier and self.stripes):
+            return self.classifier(embedding) if self.classifier else None
+        parts = (each.chunk(self.stripes + 1, 1) for each in (embedding, self.classifier.weight))
+        return torch.stack(list(map(F.linear, *parts)), 2)
 
     def forward(self, x: Tensor) -> Any:
         pooled = self._pooled(x)
@@ -92,7 +114,7 @@ class ReidModel(nn.Module):
             embedding = self.head(pooled)
             if not self.training:
                 return F.normalize(embedding) if self.head_kind == "norm" else embedding
-            scores = self.classifier(embedding) if self.classifier else None
+            scores = self._class_scores(embedding)
         if self.loss == "softmax":
             return scores
         return scores, pooled if self.head_kind == "norm" else embedding

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 # Of an odd polynomial of degree 5 that raises small singular values quickly, to about 1.
 _COEFFICIENTS = (3.4445, -4.775, 2.0315)
-# Five are usual. Each costs a CPU about 4% of a step.
+# Five are usual. Three cost a CPU less.
 _ROUNDS = 3
 
 
@@ -31,10 +31,10 @@ def orthogonalize(matrix: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
-    """Nesterov momentum, orthogonalized over each layer's filters. Weight decay is decoupled."""
+    """Nesterov momentum, orthogonalized over each layer's filters."""
 
     def __init__(self, filters: Iterable[nn.Parameter], momentum: float = 0.9) -> None:
-        super().__init__(filters, dict(lr=0.0, momentum=momentum, weight_decay=0.0))
+        super().__init__(filters, dict(lr=0.0, momentum=momentum))
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -46,5 +46,4 @@ class Muon(torch.optim.Optimizer):
                 # With channels last, as the weights are stored, this needs no copy.
                 ahead = weight.grad.lerp(state["momentum"], group["momentum"]).movedim(1, -1)
                 update = orthogonalize(ahead.flatten(1)).reshape(ahead.shape).movedim(-1, 1)
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
                 weight.sub_(update, alpha=group["lr"])

@@ -37,8 +37,5 @@ def set_rates(optimizers: Optimizers, schedule: Schedule, step: int) -> float:
     faster.update(lr=rate * schedule.norm_lr_factor, weight_decay=schedule.weight_decay)
     others.update(lr=rate, weight_decay=schedule.weight_decay)
     if "muon" in optimizers:
-        (filters,) = optimizers["muon"].param_groups
-        filters.update(
-            lr=schedule.muon_lr * schedule.factor(step), weight_decay=schedule.muon_decay
-        )
+        optimizers["muon"].param_groups[0]["lr"] = schedule.muon_lr * schedule.factor(step)
     return rate

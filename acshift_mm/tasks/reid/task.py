@@ -136,7 +136,8 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
     data, settings = section(Data, cfg, "data"), section(Evaluation, cfg, "evaluation")
     if tested and "data" in (trained := tested.record.get("config", {})):
         # What shapes the embedding comes from the checkpoint.
-        cfg.model.head = trained["model"].get("head", "trinet")
+        for key, default in dict(head="trinet", pooling="average", stripes=0).items():
+            cfg.model[key] = trained["model"].get(key, default)
         if "model.flip" not in job.cfg_options:
             cfg.model.flip = trained["model"].get("flip", False)
         if "data.size" not in job.cfg_options and data.size != tuple(trained["data"]["size"]):

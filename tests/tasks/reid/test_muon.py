@@ -27,14 +27,14 @@ def test_filters_move_as_pytorchs_muon_moves_their_matrix(shape, layout):
     filters = start.clone(memory_format=layout).requires_grad_()
     matrix = start.flatten(1).clone().requires_grad_()
     ours = muon.Muon([filters])
-    ours.param_groups[0].update(lr=0.1, weight_decay=0.2)
-    theirs = torch.optim.Muon([matrix], lr=0.1, weight_decay=0.2, momentum=0.9, ns_steps=3)
+    ours.param_groups[0]["lr"] = 0.1
+    theirs = torch.optim.Muon([matrix], lr=0.1, weight_decay=0, momentum=0.9, ns_steps=3)
     for gradient in torch.randn(4, *shape):
         filters.grad, matrix.grad = gradient.clone(memory_format=layout), gradient.flatten(1)
         ours.step()
         theirs.step()
     torch.testing.assert_close(filters.flatten(1), matrix, atol=0.01, rtol=0)  # It uses bfloat16.
-    assert (filters - 0.98**4 * start).abs().max() > 0.1
+    assert (filters - start).abs().max() > 0.1
 
 
 def test_the_linear_decay():

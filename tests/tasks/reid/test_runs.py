@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -19,7 +20,8 @@ from tests.engine.test_ranks import torchrun
 from tests.helpers import ROOT, cli, onnx_notes, opened, read_json, relative_error, run_onnx, scores
 
 STRONG = ["model.head=norm", "loss.cross_entropy=1"]
-MUON = ["schedule.muon_lr=0.02", "schedule.muon_decay=0.1", "schedule.decay=linear"]
+STRIPES = [*STRONG, "model.stripes=2", "model.pooling=max"]
+MUON = ["schedule.muon_lr=0.02", "schedule.decay=linear"]
 
 
 @pytest.fixture
@@ -89,16 +91,32 @@ def test_muon_resumes_exactly_and_cannot_be_switched(run, tmp_path, monkeypatch,
     assert resumed["backbone.layer2.0.conv2.global_out.weight"].any()
 
 
-def test_flip_goes_with_the_checkpoint(run, people, tmp_path):
-    assert run("train", "--cfg-options", "model.flip=True", *STRONG) == 0
+def test_flip_and_stripes_go_with_the_checkpoint(run, people, tmp_path):
+    assert run("train", "--cfg-options", "model.flip=True", *STRIPES) == 0
     trained, image = scores(tmp_path), Image.open(next(people.glob("query/*")))
     assert run("test", tmp_path / "iter_6.pth") == 0
     assert scores(tmp_path) == trained
     model = acshift_mm.load(tmp_path / "iter_6.pth")
     pair = [image, image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)]
     np.testing.assert_allclose(*model(pair), atol=1e-6)
+    if find_spec("onnxscript"):
+        assert cli("export", tmp_path / "iter_6.pth", "--out", tmp_path / "a.onnx") == 0
+        np.testing.assert_allclose(
+            acshift_mm.load(tmp_path / "a.onnx")(pair), model(pair), atol=1e-4
+        )
     model.model.flip = False
     assert abs(np.subtract(*model(pair))).max() > 1e-4
+
+
+def test_each_stripe_has_its_own_maximum_and_class_scores():
+    backbone = dict(type="ResNet", depth=18, base_channels=4, num_stages=2)
+    model = ReidModel(backbone, "norm", 5, pooling="max", stripes=2)
+    (class_scores, pooled), maps = model(x := torch.randn(3, 3, 40, 16)), model.backbone(x)[-1]
+    for part, rows in enumerate([slice(0, 3), slice(2, 5), slice(0, 5)]):
+        own = slice(8 * part, 8 * part + 8)
+        torch.testing.assert_close(pooled[:, own], maps[:, :, rows].flatten(2).max(2).values)
+        expected = model.head(pooled)[:, own] @ model.classifier.weight[:, own].T
+        torch.testing.assert_close(class_scores[..., part], expected)
 
 
 def test_cross_scores_are_those_of_a_test_on_the_other_data(run, trinet, people, tmp_path):
@@ -124,7 +142,7 @@ def test_frozen_stages_stay_frozen_under_amp_with_another_head(run, trinet, tmp_
 
 def test_two_ranks(run, tiny_reid, people, tmp_path):
     flags = [tiny_reid, "--data-root", people, "--work-dir", tmp_path, "--backbone", "shift4c_r50"]
-    torchrun(*flags, "--cfg-options", *STRONG, *MUON)
+    torchrun(*flags, "--cfg-options", *STRIPES, *MUON)
     together = scores(tmp_path)
     assert run("test", tmp_path / "iter_6.pth") == 0
     assert scores(tmp_path) == pytest.approx(together)
@@ -136,6 +154,7 @@ def test_two_ranks(run, tiny_reid, people, tmp_path):
         (["--cfg-options", "schedule.lr=1e30"], "NaN"),
         (["--cfg-options", "schedule.step=5"], "There is no schedule.step"),
         (["--cfg-options", "data.identities=17"], "train has 16"),
+        (["--cfg-options", "model.stripes=2"], "head='norm'"),
         (["--val-ann", "x.json"], "--val-ann does not apply to reid"),
         (["--data-root", "nowhere"], "--demo"),
     ],

@@ -1,0 +1,27 @@
+# For a good score on a CPU. The settings were chosen on held-out training identities.
+# Three stages leave an 8×4 map of a 128×64 crop, at half the cost of four with a last stride of 1.
+# Muon needs fewer steps than Adam, and two images of an identity did better than four.
+_base_ = "./trinet_acnet_r50_cuhk03.py"
+
+model = dict(
+    backbone=dict(
+        num_stages=3, frozen_stages=1, init_cfg=dict(checkpoint="hf://timm/resnet50.tv_in1k")
+    ),
+    head="norm",
+    pooling="max",
+    stripes=2,
+    flip=True,
+)
+data = dict(root="data/market1501", size=(128, 64), identities=24, images=2, workers=0)
+loss = dict(mining="weighted", cross_entropy=1.0)
+schedule = dict(
+    steps=4000,
+    lr=1e-3,
+    muon_lr=7e-3,
+    norm_lr_factor=3,
+    warm_up=50,
+    decay="linear",
+    decay_after=0.3,
+    final_factor=0.0,
+    save_every=200,
+)
