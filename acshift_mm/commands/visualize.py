@@ -79,7 +79,7 @@ def maps_to_paint(layers: dict[str, dict[str, Any]]) -> tuple[str, dict[str, Ten
         return title, {name: layer["gamma"] for name, layer in used.items()}
     title = "The global branch's share of the output, per pixel (γ is one number per layer)"
     return title, {
-        f"{name}, γ = {layer['gamma'].mean():.2f}": layer["global_share"]
+        f"{name}\nγ = {layer['gamma'].mean():.2f}": layer["global_share"]
         for name, layer in used.items()
     }
 
