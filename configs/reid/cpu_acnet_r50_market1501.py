@@ -4,9 +4,7 @@
 _base_ = "./trinet_acnet_r50_cuhk03.py"
 
 model = dict(
-    backbone=dict(
-        num_stages=3, frozen_stages=1, init_cfg=dict(checkpoint="hf://timm/resnet50.tv_in1k")
-    ),
+    backbone=dict(num_stages=3, init_cfg=dict(checkpoint="hf://timm/resnet50.tv_in1k")),
     head="norm",
     pooling="max",
     stripes=2,

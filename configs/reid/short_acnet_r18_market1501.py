@@ -3,7 +3,9 @@
 _base_ = "./cpu_acnet_r50_market1501.py"
 
 model = dict(
-    backbone=dict(depth=18, init_cfg=dict(checkpoint="hf://timm/resnet18.tv_in1k")),
+    backbone=dict(
+        depth=18, frozen_stages=1, init_cfg=dict(checkpoint="hf://timm/resnet18.tv_in1k")
+    ),
     pooling="average",
     stripes=0,
     flip=False,
