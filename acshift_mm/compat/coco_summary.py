@@ -5,15 +5,15 @@ Delete this when ``COCOeval.summarize`` follows ``maxDets``.
 """
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 
 from pycocotools.cocoeval import COCOeval
 
 
-def _at_limit(base: type[COCOeval], limit: int, evaluated: list[COCOeval]) -> type:
+def _at_limit(base: type[COCOeval], limit: int, notify: Callable[[COCOeval], None]) -> type:
     def summarize(self: COCOeval) -> None:
-        evaluated.append(self)
+        notify(self)
         limits, precision = self.params.maxDets, self.eval["precision"]
         # The summary reads AP from the places of 100 and of the third limit.
         self.eval["precision"] = precision[..., [limits.index(limit)] * len(limits)]
@@ -31,18 +31,17 @@ def _at_limit(base: type[COCOeval], limit: int, evaluated: list[COCOeval]) -> ty
 
 
 @contextmanager
-def ap_at(limit: int) -> Iterator[list[COCOeval]]:
+def ap_at(limit: int, notify: Callable[[COCOeval], None] = lambda _: None) -> Iterator[None]:
     """For mmdet's ``CocoMetric``, whose ``proposal_nums`` must hold ``limit`` and two more.
 
-    Yields a list that gathers the evaluations.
+    ``notify`` is called with each evaluation, before its summary.
     """
     from mmdet.evaluation.metrics import coco_metric
 
     names = vars(coco_metric)
     before = names["COCOeval"]
-    evaluated: list[COCOeval] = []
-    names["COCOeval"] = _at_limit(before, limit, evaluated)
+    names["COCOeval"] = _at_limit(before, limit, notify)
     try:
-        yield evaluated
+        yield
     finally:
         names["COCOeval"] = before

@@ -130,7 +130,7 @@ def _choose_checkpoint(cfg: Config, job: Job, last: Path | None) -> tuple[str | 
     return cfg.get("load_from"), False
 
 
-def _start_backbone(editor: ConfigEditor, job: Job) -> None:
+def choose_backbone(editor: ConfigEditor, job: Job) -> None:
     if job.backbone:
         swap(editor, preset(job.backbone), job.backbone_weights)
     elif job.backbone_weights:
@@ -139,7 +139,6 @@ def _start_backbone(editor: ConfigEditor, job: Job) -> None:
         weights_of(editor.backbone) or editor.cfg.model.get("init_cfg")
     ):
         editor.note(random_start_note(editor.backbone))
-    check_start(editor.cfg)
 
 
 def _follow(editor: ConfigEditor, job: Job, checkpoint: Checkpoint, resuming: bool) -> None:
@@ -197,7 +196,8 @@ def make_plan(task: str, job: Job, cfg: Config, last_checkpoint: Path | None) ->
     if checkpoint:
         _follow(editor, job, checkpoint, resuming)
     else:
-        _start_backbone(editor, job)
+        choose_backbone(editor, job)
+        check_start(cfg)
     _choose_seed(cfg, job, checkpoint if resuming else None)
     if job.training:
         batch.share_batch(editor, checkpoint if resuming else None)

@@ -1,7 +1,6 @@
 """Carry out a plan on mmengine's ``Runner``, for the tasks that use one."""
 
 from collections.abc import Callable
-from copy import deepcopy
 
 from ..checkpoint.read import Settings
 from ..config.loading import dicts_in
@@ -14,6 +13,8 @@ from .precision import asks_for_amp, extract_features_in_half, use_amp
 from .runner import SafeRunner
 from .speed import compile_backbone
 from .work_dir import WorkDir
+
+_PROBED_IMAGES = 8
 
 
 def runner_for(plan: Plan, work_dir: WorkDir, kind: type[SafeRunner]) -> SafeRunner:
@@ -49,15 +50,13 @@ def runner_for(plan: Plan, work_dir: WorkDir, kind: type[SafeRunner]) -> SafeRun
     return runner
 
 
-def _probe(runner: SafeRunner, least: int = 8) -> Probe[Settings]:
+def _probe(runner: SafeRunner) -> Probe[Settings]:
     batches, images = [], 0
     for batch in runner.val_dataloader:
         batches.append(batch)
-        if (images := images + len(batch["inputs"])) >= least:
+        if (images := images + len(batch["inputs"])) >= _PROBED_IMAGES:
             break
-    # A step may resize the labels in its batch.
-    model = runner.model.eval()
-    return Probe(lambda batch: model.test_step(deepcopy(batch)), batches, images)
+    return Probe(runner.model.eval().test_step, batches, images)
 
 
 def train_or_test(

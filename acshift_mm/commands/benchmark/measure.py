@@ -88,12 +88,10 @@ def _each(call: Callable[..., object], inputs: list) -> None:
 
 
 @torch.no_grad()
-def milliseconds(
-    contenders: Sequence[tuple[Callable[..., object], list]], rounds: int = 3
-) -> list[float]:
+def milliseconds(contenders: Sequence[tuple[Callable[..., object], list]]) -> list[float]:
     """Per input, for each call and its inputs."""
     steps = [{"": warm(partial(_each, *contender))} for contender in contenders]
-    results = zip(measure(steps, rounds), contenders, strict=True)
+    results = zip(measure(steps, rounds=3), contenders, strict=True)
     return [1000 * median(result["seconds"]) / len(inputs) for result, (_, inputs) in results]
 
 

@@ -11,15 +11,14 @@ from pathlib import Path
 
 from mmengine.config import Config
 
-from ...backbones.presets import preset
 from ...checkpoint.read import Settings
 from ...config import batch
 from ...config.differences import differences
 from ...config.editor import ConfigEditor
 from ...config.job import Job
 from ...config.loading import load_config
-from ...config.starting_weights import check_start, set_weights
-from ...config.swap import swap
+from ...config.plan import choose_backbone
+from ...config.starting_weights import check_start
 from ...engine.device import choose_device
 from ...engine.work_dir import WorkDir
 from ...errors import InputError, format_list
@@ -69,10 +68,7 @@ def _hold_own(folder: Path, contender: Contender) -> None:
 def _check(cfg: Config, job: Job) -> None:
     """A backbone or weights that cannot be used are refused before the first run."""
     editor = ConfigEditor(copy.deepcopy(cfg), job.cfg_options)
-    if job.backbone:
-        swap(editor, preset(job.backbone), job.backbone_weights)
-    elif job.backbone_weights:
-        set_weights(editor, job.backbone_weights)
+    choose_backbone(editor, job)
     if not editor.cfg.get("load_from"):
         check_start(editor.cfg)
 

@@ -50,7 +50,8 @@ class CheckedCocoMetric(CocoMetric):
         self.cap = detection_cap(proposal_nums)
         self.use_mp_eval = bool(arguments.get("use_mp_eval")) and self.cap == _COCO_LIMITS[-1]
         self._has_source_ids = bool(ann_file and is_repaired_copy(Path(ann_file)))
-        self._matches: dict[str, COCOeval] | None = None
+        self._keeps_matches = False
+        self._matches: dict[str, COCOeval] = {}
         self._kinds = [kind for kind in self.metrics if kind in _KINDS]
         recalls = self._kinds != self.metrics or "AR" in str(self.metric_items)
         given = [proposal_nums] if isinstance(proposal_nums, int) else list(proposal_nums or ())
@@ -62,16 +63,14 @@ class CheckedCocoMetric(CocoMetric):
     def compute_metrics(self, results: list[tuple[Settings, Settings]]) -> dict[str, float]:
         self.img_ids = [prediction["img_id"] for _, prediction in results]
         self._coco_api.dataset.setdefault("info", {})  # Some pycocotools releases require it.
+        self._matches = {}
         dumped = self._kinds if self.outfile_prefix else []
         if any(len(prediction["scores"]) for _, prediction in results):
-            with ap_at(self.cap) as evaluated:
+            with ap_at(self.cap, self._keep):
                 scores = super().compute_metrics(results)
-            if self._matches is not None:
-                self._matches = {e.params.iouType: e for e in evaluated if e.params.useCats}
             for kind in dumped:
                 self._restore_ids(kind)
         else:
-            self._matches = self._matches and {}
             scores = {f"{k}_mAP{column}": 0.0 for k in self._kinds for column in ("", "_50", "_75")}
             for kind in dumped:
                 write_json(Path(f"{self.outfile_prefix}.{kind}.json"), [])
@@ -80,12 +79,16 @@ class CheckedCocoMetric(CocoMetric):
 
     def keep_matches(self) -> None:
         """Those of the latest evaluation, for ``jackknife``. At COCO's size they take gigabytes."""
-        self._matches, self.use_mp_eval = {}, False
+        self._keeps_matches, self.use_mp_eval = True, False
+
+    def _keep(self, evaluated: COCOeval) -> None:
+        if self._keeps_matches and evaluated.params.useCats:
+            self._matches[evaluated.params.iouType] = evaluated
 
     def jackknife(self) -> Jackknife:
         nothing_found = [0.0] * min(len(set(self.img_ids)), GROUPS)
         scores = {f"{self.prefix}/{kind}_mAP": nothing_found for kind in self._kinds}
-        for kind, evaluated in (self._matches or {}).items():
+        for kind, evaluated in self._matches.items():
             scores[f"{self.prefix}/{kind}_mAP"] = left_out_aps(evaluated, self.cap)
         images = self._coco_api.imgs
         return jackknife((images[i].get("file_name", i) for i in sorted(self.img_ids)), scores)
