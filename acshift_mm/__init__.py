@@ -23,6 +23,7 @@ __all__ = ["ACNetResNet", "ShiftResNet", "__version__", "load", "make_adaptive",
 _HOMES = {
     "ACNetResNet": ".backbones.acnet",
     "AdaptiveBackbone": ".backbones.adapt",
+    "AdaptiveCNN": ".backbones.adapt",
     "ACNetConv": ".layers.graph",
     "load": ".commands.load",
     "PlainResNet": ".backbones.resnet",

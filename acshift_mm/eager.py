@@ -1,7 +1,13 @@
 """How PyTorch is running operators: one by one or under a tracer, watched or not, and where."""
 
+from collections.abc import Callable
+from functools import wraps
+from typing import TypeVar, cast
+
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
+
+Forward = TypeVar("Forward", bound=Callable[..., Tensor])
 
 _is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
 _HOST = "cpu"  # Tests name another, to take the path of a GPU with real values.
@@ -17,6 +23,18 @@ def is_eager(x: Tensor) -> bool:
         and not torch._C._len_torch_dispatch_stack()
         and torch.autograd.forward_ad._current_level < 0
     )
+
+
+def fx_leaf(forward: Forward) -> Forward:
+    """``torch.fx`` records one call of the module, as it does for PyTorch's own layers."""
+
+    @wraps(forward)
+    def run(self: nn.Module, x: Tensor | fx.Proxy, *more: object) -> Tensor | fx.Proxy:
+        if isinstance(x, fx.Proxy) and (name := cast(fx.Tracer, x.tracer).path_of_module(self)):
+            return x.tracer.create_proxy("call_module", name, (x, *more), {})
+        return forward(self, x, *more)
+
+    return cast(Forward, run)
 
 
 def on_accelerator(x: Tensor) -> bool:

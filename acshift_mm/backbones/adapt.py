@@ -1,11 +1,10 @@
 """Turn the 3×3 convolutions of a network into adaptively connected layers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
-from mmengine.registry import MODELS
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
@@ -140,6 +139,12 @@ def make_adaptive(module: Module, connection: str = "dataset", **ablations: Any)
     return module
 
 
+def _build(base: str, arguments: Mapping[str, object]) -> nn.Module:
+    from mmengine.registry import MODELS  # Importing mmengine imports this file.
+
+    return MODELS.build(dict(arguments, type=base))
+
+
 class AdaptiveBackbone:
     """ACNet over a library's own ResNet or ResNeXt, with its groups, DCN and plugins.
 
@@ -161,6 +166,21 @@ class AdaptiveBackbone:
             connection, **{key: arguments.pop(key) for key in FORM_ARGS if key in arguments}
         )
         _refuse_lossy(form, "A backbone with groups, DCN or plugins")
-        resnet = MODELS.build(dict(arguments, type=base))
+        resnet = _build(base, arguments)
         form.adapt_stages(resnet)
         return resnet
+
+
+class AdaptiveCNN:
+    """Any convolutional backbone with adaptive 3×3s, which its own checkpoints fit unchanged.
+
+    The result is an instance of ``base``, so that the library treats it as its own.
+
+    Args:
+        base: The backbone's type in the registry, such as ``"mmdet.CSPNeXt"``.
+        connection: As for ``make_adaptive``.
+        **arguments: Those of ``base``.
+    """
+
+    def __new__(cls, base: str, connection: str = "dataset", **arguments: object) -> nn.Module:  # type: ignore[misc]
+        return make_adaptive(_build(base, arguments), connection)

@@ -9,7 +9,7 @@ from functools import wraps
 from typing import TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
 
 from ..checkpoint.read import Settings
@@ -68,7 +68,7 @@ def checkpointed(forward: Callable[[Block, Tensor], Tensor]) -> Callable[[Block,
 
     @wraps(forward)
     def run(self: Block, x: Tensor) -> Tensor:
-        if not (self.with_cp and torch.is_grad_enabled()):
+        if not (self.with_cp and torch.is_grad_enabled()) or isinstance(x, fx.Proxy):
             return forward(self, x)
         # The re-entrant form clashes with DDP, and skips blocks whose input is frozen.
         if not is_eager(x):

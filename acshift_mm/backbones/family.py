@@ -17,6 +17,7 @@ from .arguments import choice
 LIBRARY_DEFAULTS: dict[str, Settings] = {
     "mmdet": dict(norm_eval=True),
     "mmpretrain": dict(out_indices=(-1,)),
+    "mmpose": dict(out_indices=(-1,)),
 }
 
 
@@ -156,7 +157,7 @@ def describe(settings: Settings) -> str:
     family = family_of(settings)
     names = ("base", "depth", *(family.arch_args if family else ()))
     arguments = ", ".join(f"{name}={settings[name]!r}" for name in names if name in settings)
-    return f"{type_name(settings)}({arguments})"
+    return f"{type_name(settings)}({arguments})" if arguments else type_name(settings)
 
 
 def block_kind(settings: Settings) -> Hashable:

@@ -8,12 +8,20 @@ from ..errors import InputError
 from .family import PRESETS, block_kind, constructor_of, depth_of, type_name
 from .skeleton import ResNetSkeleton
 
+# For ``--backbone``: the config's own backbone, with adaptive 3×3 convolutions.
+ADAPTIVE = "adaptive"
+
 
 def preset_name(name: str) -> str:
     key = name.lower().replace("-", "_")
     if key not in PRESETS:
         raise InputError(f"There is no backbone {name!r}. Choose from {', '.join(PRESETS)}.")
     return key
+
+
+def choice_name(name: str) -> str:
+    """Of what may take a backbone's place in a config."""
+    return ADAPTIVE if name.lower() == ADAPTIVE else preset_name(name)
 
 
 def preset(name: str) -> Settings:
@@ -27,9 +35,9 @@ def build_backbone(settings: Settings) -> ResNetSkeleton:
     return cast(ResNetSkeleton, constructor_of(settings)(**arguments))
 
 
-def default_weights(settings: Settings) -> str | None:
+def default_weights(settings: Settings, recipe: str = "a1") -> str | None:
     """ImageNet weights that fit, where any are published."""
-    return None if block_kind(settings) else imagenet_weights(depth_of(settings))
+    return None if block_kind(settings) else imagenet_weights(depth_of(settings), recipe)
 
 
 def random_start_note(settings: Settings) -> str:

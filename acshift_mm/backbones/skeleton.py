@@ -1,5 +1,6 @@
 """The ResNet that all families stand on. It takes mmdet's and mmpretrain's arguments."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,13 +37,26 @@ def expansion(depth: int) -> int:
     return 1 if depth in BASIC_DEPTHS else 4
 
 
+def _block_dilations(
+    count: int, dilation: int, contract: bool, grid: Sequence[int] | None
+) -> Sequence[int]:
+    if grid is None:
+        return [max(dilation // 2, 1) if contract else dilation, *[dilation] * (count - 1)]
+    if len(grid) < count or min(grid) < 1:
+        raise InputError(f"multi_grid={grid} must hold a dilation for each of {count} blocks.")
+    return grid[:count]
+
+
 class ResNetSkeleton(BaseModule):
     """A stem and up to four stages of blocks. Returns the maps at ``out_indices``.
 
-    The arguments are those of ``mmdet.models.ResNet``, plus mmpretrain's ``drop_path_rate``.
+    The arguments are those of ``mmdet.models.ResNet``, plus mmpretrain's ``drop_path_rate``, and
+    mmsegmentation's ``contract_dilation`` and ``multi_grid``.
     ``cifar_stem`` is one 3×3 convolution with no stride and no pooling.
     ``strides``, ``dilations`` and ``out_indices`` default to ResNet's first ``num_stages``.
     """
+
+    _awaits_weights = False  # For a backbone that was pickled without it.
 
     def __init__(
         self,
@@ -65,6 +79,8 @@ class ResNetSkeleton(BaseModule):
         with_cp: bool = False,
         zero_init_residual: bool = True,
         drop_path_rate: float = 0.0,
+        contract_dilation: bool = False,
+        multi_grid: Sequence[int] | None = None,
         pretrained: str | None = None,
         init_cfg: dict[str, Any] | list[dict[str, Any]] | None = None,
         **others: Any,
@@ -96,7 +112,7 @@ class ResNetSkeleton(BaseModule):
         self.out_indices = tuple(index % num_stages for index in out_indices)
         self.frozen_stages, self.norm_eval = frozen_stages, norm_eval
         self.norm_cfg = dict(norm_cfg or dict(type="BN"))
-        self._random_start = False
+        self._random_start, self._awaits_weights = False, True
 
         channels = stem_channels or base_channels
         self.stem_layers = self._add_stem(in_channels, channels)
@@ -105,13 +121,15 @@ class ResNetSkeleton(BaseModule):
         self.res_layers = [f"layer{stage + 1}" for stage in range(num_stages)]
         for stage, name in enumerate(self.res_layers):
             width, blocks = base_channels * 2**stage, []
-            for index in range(counts[stage]):
+            grid = multi_grid if stage == num_stages - 1 else None
+            steps = _block_dilations(counts[stage], dilations[stage], contract_dilation, grid)
+            for index, dilation in enumerate(steps):
                 spec = BlockSpec(
                     in_channels=channels,
                     width=width,
                     out_channels=expansion(depth) * width,
                     stride=strides[stage] if index == 0 else 1,
-                    dilation=dilations[stage],
+                    dilation=dilation,
                     style=style,
                     avg_down=avg_down,
                     norm_cfg=self.norm_cfg,
@@ -184,10 +202,23 @@ class ResNetSkeleton(BaseModule):
 
     def _load_from_state_dict(self, state: State, prefix: str, *rest: Any) -> None:
         if any(key.startswith(f"{prefix}layer1.0.conv1.") for key in state):
-            self._random_start = False
+            self._random_start = self._awaits_weights = False
         super()._load_from_state_dict(state, prefix, *rest)
 
+    def _warn_of_unloaded_weights(self) -> None:
+        """They are not loaded here: that would overwrite weights that were copied in by hand."""
+        if weights := pretrained_entry(self.init_cfg):
+            self._awaits_weights = False
+            warnings.warn(
+                f"{type(self).__name__} is running on random weights: {weights['checkpoint']} has "
+                "not been loaded. Call init_weights() first.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        if self._awaits_weights:
+            self._warn_of_unloaded_weights()
         # A Runner loads `load_from` after init_weights, so only now is a random start certain.
         if self._random_start and self.training:
             refuse_frozen_random(self.frozen_stages, self.norm_eval, self.norm_cfg)

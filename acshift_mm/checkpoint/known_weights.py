@@ -62,9 +62,9 @@ def known_weights(source: str) -> KnownWeights | None:
     return next((facts for key, facts in KNOWN_WEIGHTS.items() if re.fullmatch(key, name)), None)
 
 
-def imagenet_weights(depth: int) -> str | None:
-    """The ResNet that starts a network of this depth where the user names none."""
-    return f"hf://timm/resnet{depth}.a1_in1k" if depth in (18, 34, 50, 101) else None
+def imagenet_weights(depth: int, recipe: str = "a1") -> str | None:
+    """The ResNet that starts a network where the user names none. "tv" is torchvision's."""
+    return f"hf://timm/resnet{depth}.{recipe}_in1k" if depth in (18, 34, 50, 101) else None
 
 
 def at_other_depth(source: str, old: int, new: int) -> str | None:

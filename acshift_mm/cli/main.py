@@ -33,6 +33,11 @@ COMMANDS = (
     *(train, test, infer, compare, distill, shrink, visualize),
     *(export, benchmark, config, run, doctor),
 )
+# The starts of other libraries' warnings, about which a user can do nothing.
+_HIDDEN_WARNINGS = (
+    *("pkg_resources is deprecated", "Cython evaluation", "Image size", "torch.meshgrid:"),
+    *("'pin_memory' argument is set", "`torch.cuda.amp."),
+)
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -57,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         subparser = commands.add_parser(name, help=summary, description=summary)
         command.add_arguments(subparser)
         subparser.set_defaults(command=command.run)
-    warnings.filterwarnings("ignore", "pkg_resources is deprecated|Cython evaluation|Image size")
+    warnings.filterwarnings("ignore", "|".join(_HIDDEN_WARNINGS))
     _hide_failed_logs()
     if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name need not be valid text.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -61,7 +61,11 @@ def add_config(parser: argparse.ArgumentParser) -> None:
 
 def add_backbone(parser: argparse.ArgumentParser, required: bool = False) -> None:
     flag = parser.add_argument("--backbone", metavar="PRESET", required=required)
-    vars(flag).update(help="swap the config's backbone for one of %(names)s", names=_PresetNames())
+    summary = (
+        "swap the config's backbone for one of %(names)s; adaptive keeps it, and makes its 3x3 "
+        "convolutions adaptive"
+    )
+    vars(flag).update(help=summary, names=_PresetNames())
 
 
 def add_weights(parser: argparse.ArgumentParser) -> None:

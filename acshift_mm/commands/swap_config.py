@@ -7,8 +7,8 @@ from typing import Any
 
 from mmengine.config import Config
 
+from ..backbones.adapt import AdaptiveCNN
 from ..backbones.family import is_ours
-from ..backbones.presets import preset
 from ..checkpoint.read import Settings
 from ..config.editor import ConfigEditor
 from ..config.loading import LIBRARIES, library_configs, load_config
@@ -19,7 +19,7 @@ from ..messages import say
 
 
 def _swap(cfg: Config, backbone: str, weights: str | None, options: Settings) -> None:
-    swap(editor := ConfigEditor(cfg, options), preset(backbone), weights)
+    swap(editor := ConfigEditor(cfg, options), backbone, weights)
     for change in editor.changes:
         say(change)
 
@@ -29,7 +29,8 @@ def swap_backbone(config: str | Path | Config, backbone: str, weights: str | Non
 
     Args:
         config: A ``Config``, a file, or the name of one of our configs or of mmdet's.
-        backbone: A preset, such as ``"acnet_r50"``.
+        backbone: A preset, such as ``"acnet_r50"``, or ``"adaptive"`` to keep the config's own
+            and make its 3×3 convolutions adaptive.
         weights: Starting weights, or ``"none"``. By default the config's are kept where they fit.
 
     Example:
@@ -88,7 +89,7 @@ def _python_style(base: Path, output: Path, old: dict[str, Any], new: dict[str, 
     # This style has no custom_imports, but mmengine imports a type that is given by its full name.
     new.pop("custom_imports", None)
     backbone = new["model"].get("backbone") or new["model"]["detector"]["backbone"]
-    if is_ours(backbone):
+    if is_ours(backbone) or backbone["type"] == AdaptiveCNN.__name__:
         backbone["type"] = f"acshift_mm.{backbone['type']}"
     else:
         backbone["type"] = f"{new.get('default_scope') or 'mmdet'}.{backbone['type']}"

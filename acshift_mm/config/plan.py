@@ -20,7 +20,7 @@ from mmengine.config import Config
 
 from ..backbones.arguments import pretrained_entry
 from ..backbones.family import architecture, block_kind, describe
-from ..backbones.presets import preset, random_start_note
+from ..backbones.presets import random_start_note
 from ..checkpoint.onnx_file import read_runnable
 from ..checkpoint.read import Checkpoint, Settings
 from ..errors import InputError, format_list
@@ -31,7 +31,7 @@ from .job import Job
 from .loading import apply_options, backbone_owner, load_config
 from .starting_weights import check_start, is_resnet, set_weights, weights_of
 from .stored import follow_checkpoint, record_of
-from .swap import replace_backbone, swap
+from .swap import replace_backbone, swap, target_of
 
 # Options that say where a run happens. They are needed before the rest can be planned.
 _PLACE_OPTIONS = ("work_dir", "env_cfg")
@@ -132,7 +132,7 @@ def _choose_checkpoint(cfg: Config, job: Job, last: Path | None) -> tuple[str | 
 
 def choose_backbone(editor: ConfigEditor, job: Job) -> None:
     if job.backbone:
-        swap(editor, preset(job.backbone), job.backbone_weights)
+        swap(editor, job.backbone, job.backbone_weights)
     elif job.backbone_weights:
         set_weights(editor, job.backbone_weights)
     elif block_kind(editor.backbone) and not (
@@ -149,7 +149,7 @@ def _follow(editor: ConfigEditor, job: Job, checkpoint: Checkpoint, resuming: bo
             "out."
         )
     if job.backbone:
-        replace_backbone(editor, preset(job.backbone))
+        replace_backbone(editor, target_of(editor, job.backbone))
     asked = architecture(editor.backbone)
     follow_checkpoint(editor, checkpoint, exactly=resuming or not job.training, resuming=resuming)
     if job.backbone and asked != architecture(editor.backbone):

@@ -4,7 +4,8 @@ from mmengine.config import Config, ConfigDict
 from mmengine.utils import get_object_from_string
 from torch import nn
 
-from ..backbones.family import architecture, block_kind, depth_of, describe, family_of, type_name
+from ..backbones.adapt import AdaptiveCNN
+from ..backbones.family import architecture, describe, family_of, type_name, weights_fit
 from ..backbones.presets import build_backbone
 from ..backbones.resnet import RESNET
 from ..backbones.shrunk import is_within, set_widths, use_shifts, widths_of
@@ -17,7 +18,7 @@ from .differences import differences
 from .editor import ConfigEditor
 from .loading import LIBRARIES, backbone_owner, dicts_in, load_config
 from .preprocessing import preprocessing_of, set_preprocessing
-from .swap import replace_backbone
+from .swap import carries_over, drop_groups, replace_backbone
 
 _SCOPES = ("mmdet", "mmpretrain", "mmengine", "mmcv")
 _PACKAGES = (
@@ -82,9 +83,7 @@ def follow_checkpoint(
         check_types(recorded, source)
         trained, current = architecture(recorded), editor.backbone
         # A ResNet's checkpoint also fits a config's ACNet.
-        fits = (
-            family is RESNET and not block_kind(current) and depth_of(current) == trained["depth"]
-        )
+        fits = family is RESNET and carries_over(current) and weights_fit(current, recorded)
         if (resuming or not fits) and architecture(current) != trained:
             editor.note(f"{source} needs {describe(recorded)}: using that.")
             replace_backbone(editor, trained)
@@ -94,12 +93,17 @@ def follow_checkpoint(
                         f"{source} needs {describe(recorded)}. Leave model.backbone.{typed.key} "
                         "out of --cfg-options."
                     )
+        if "groups" in editor.backbone and "groups" not in recorded:
+            drop_groups(editor, f"{source} has none")
         if exactly and architecture(editor.backbone) == trained:
             before = editor.backbone
             editor.replace(backbone_owner(editor.cfg), "backbone", recorded)
             for each in differences(before, editor.backbone) if resuming else ():
                 if each.before is not None and not each.is_under("init_cfg", "type"):
                     editor.note(f"model.backbone.{each.key} = {each.now!r} (as in {source})")
+    if recorded and type_name(recorded) == AdaptiveCNN.__name__:
+        connection = recorded.get("connection", "dataset")
+        replace_backbone(editor, dict(type=AdaptiveCNN.__name__, connection=connection))
     if (widths := _stored_widths(checkpoint)) and widths != widths_of(editor.cfg.model):
         editor.note(f"{source} has shifts in place of 3×3 convolutions: using its model.widths.")
         set_widths(editor.cfg.model, widths)

@@ -1,30 +1,36 @@
 """Put another backbone into a config, and keep everything that the config chose."""
 
-from collections.abc import Iterator
-
 from mmengine.config import Config
 
+from ..backbones.acnet import ACNetResNet
+from ..backbones.adapt import AdaptiveCNN
 from ..backbones.arguments import pretrained_entry, unsupported
 from ..backbones.family import (
     FAMILIES,
+    architecture,
     block_kind,
     depth_of,
     describe,
     family_of,
     is_ours,
     is_wrapper,
+    qualified_type,
     type_name,
     weights_fit,
 )
-from ..backbones.presets import random_start_note
+from ..backbones.presets import ADAPTIVE, choice_name, default_weights, preset, random_start_note
 from ..backbones.resnet import RESNET
 from ..backbones.skeleton import expansion
-from ..checkpoint.known_weights import at_other_depth
+from ..checkpoint.known_weights import RGB, at_other_depth, known_weights
 from ..checkpoint.read import Settings
 from ..errors import InputError
+from . import dry_run
+from .channels import set_in_channels
 from .editor import ConfigEditor
 from .library import library_defaults, library_of
-from .loading import add_custom_import, backbone_owner, dicts_in
+from .loading import add_custom_import, backbone_owner
+from .other_backbones import replace_other
+from .preprocessing import preprocessing_of, set_preprocessing
 from .starting_weights import set_weights, weights_of
 
 # The libraries' ResNets, and the arguments that their names imply.
@@ -36,6 +42,16 @@ _LIBRARY_RESNETS: dict[str, Settings] = {
     "ResNetV1d": dict(deep_stem=True, avg_down=True),
 }
 _LIBRARY_ONLY_ARGS = ("conv_cfg", "dcn", "stage_with_dcn", "plugins", "expansion")
+_GROUP_ARGS = ("groups", "base_width", "width_per_group")
+
+
+def _kind(backbone: Settings) -> str:
+    return type_name(dict(type=backbone["base"]) if is_wrapper(backbone) else backbone)
+
+
+def carries_over(backbone: Settings) -> bool:
+    """Whether it is a ResNet, whose arguments our families take."""
+    return _kind(backbone) in (*_LIBRARY_RESNETS, *FAMILIES)
 
 
 def _fit_extras(kind: str, library: str, new: Settings, kept: Settings) -> None:
@@ -47,7 +63,7 @@ def _fit_extras(kind: str, library: str, new: Settings, kept: Settings) -> None:
         new["type"] = "ResNeXt" if kind == "ResNeXt" else new["type"]
         return
     wrapper = family.wrapper if family and bottlenecks and not block_kind(new) else None
-    if kind == "ResNeXt" and not wrapper:
+    if kind == "ResNeXt" and not wrapper and not block_kind(new):
         raise InputError(
             f"ResNeXt's groups cannot carry over to {describe(new)}. Start from the ResNet config "
             "of the same model."
@@ -62,17 +78,12 @@ def _fit_extras(kind: str, library: str, new: Settings, kept: Settings) -> None:
         base = f"{library}.{'ResNeXt' if kind == 'ResNeXt' else 'ResNet'}"
         new.update(type=wrapper.__name__, base=base)
     else:
-        for key in _LIBRARY_ONLY_ARGS:
+        for key in (*_LIBRARY_ONLY_ARGS, *_GROUP_ARGS):
             kept.pop(key, None)
 
 
 def _carried_over(cfg: Config, old: Settings, new: Settings) -> Settings:
-    kind = type_name(dict(type=old["base"]) if is_wrapper(old) else old)
-    if kind not in _LIBRARY_RESNETS and kind not in FAMILIES:
-        raise InputError(
-            f"The config's backbone is {kind}, and only a ResNet's settings carry over. Start "
-            "from the ResNet-50 config of the same model."
-        )
+    kind = _kind(old)
     replaced = {"type", "_scope_", "base", "depth"}.union(*(f.arch_args for f in FAMILIES.values()))
     new, kept = dict(new), {key: value for key, value in old.items() if key not in replaced}
     if not is_ours(new) and (kind == "ResNet_CIFAR" or kept.get("cifar_stem")):
@@ -91,36 +102,71 @@ def _fit_channels(editor: ConfigEditor, old: Settings, new: Settings) -> None:
     if before == after:
         return
     widths = [old.get("base_channels", 64) * 2**stage for stage in range(4)]
-    owner = backbone_owner(editor.cfg)
-    # A classifier's neck only pools, and its head reads the maps.
-    parts: Iterator[Settings] = (next(dicts_in(owner.get(name)), {}) for name in ("neck", "head"))
-    reader = next((part for part in parts if "in_channels" in part), None)
-    if reader is None and isinstance(owner.get("head"), str):
-        return  # A head that is named by a word takes its width from the backbone.
-    if reader is not None and editor.is_typed(reader, "in_channels"):
-        return
-    channels = reader["in_channels"] if reader else None
-    listed = list(channels) if isinstance(channels, list | tuple) else [channels]
-    resized = {before * width: after * width for width in widths}
-    if reader is None or not set(listed) <= resized.keys():
+    if not set_in_channels(editor, {before * width: after * width for width in widths}):
         raise InputError(
             f"The feature maps of {describe(new)} are {'wider' if after > before else 'narrower'} "
             f"than those of {describe(old)}, and the config has no neck.in_channels to adapt. "
             f"Start from its ResNet-{50 if after > before else 18} config."
         )
-    fitted = [resized[count] for count in listed]
-    editor.set(reader, "in_channels", fitted if isinstance(channels, list | tuple) else fitted[0])
+
+
+def drop_groups(editor: ConfigEditor, why: str) -> None:
+    """Make a ResNeXt a ResNet, or an ACNet over one an ACNet over the other."""
+    backbone = editor.backbone
+    for key in _GROUP_ARGS:
+        backbone.pop(key, None)
+    key = "base" if is_wrapper(backbone) else "type"
+    backbone[key] = backbone[key].replace("ResNeXt", "ResNet")
+    editor.note(f"ResNeXt's groups are dropped: {why}.")
+
+
+def _make_adaptive(editor: ConfigEditor, new: Settings) -> None:
+    old = editor.backbone
+    if type_name(old) != AdaptiveCNN.__name__:
+        base = qualified_type(old)
+        base = base if "." in base else f"{library_of(editor.cfg, old)}.{base}"
+        editor.replace(backbone_owner(editor.cfg), "backbone", {**old, **new, "base": base})
+        editor.note(f"backbone: {type_name(old)} stays, with adaptive 3×3 convolutions")
+        dry_run.build(editor.cfg, editor.backbone, f"An adaptive {type_name(old)}")
+
+
+def target_of(editor: ConfigEditor, name: str) -> Settings:
+    """The type and the arguments that ``--backbone NAME`` asks for."""
+    if (name := choice_name(name)) != ADAPTIVE:
+        return preset(name)
+    if not carries_over(old := editor.backbone):
+        return dict(type=AdaptiveCNN.__name__)
+    if block_kind(old):
+        raise InputError(f"{describe(old)} has no 3×3 convolutions to make adaptive.")
+    if family_of(old) is FAMILIES[ACNetResNet.__name__]:
+        return architecture(old)
+    return dict(type=ACNetResNet.__name__, depth=depth_of(old), connection="dataset")
+
+
+def _move_pretrained(editor: ConfigEditor) -> None:
+    """mmsegmentation names a backbone's weights beside it, and hands them on."""
+    owner = backbone_owner(editor.cfg)
+    if editor.cfg.get("default_scope") == "mmseg" and (source := owner.pop("pretrained", None)):
+        for backbone in (editor.backbone, editor.backbone_in_file):
+            backbone["init_cfg"] = dict(type="Pretrained", checkpoint=source)
 
 
 def replace_backbone(editor: ConfigEditor, new: Settings) -> None:
-    """Swap the layers and leave the starting weights."""
+    """Swap the layers. A ResNet's starting weights are left."""
+    add_custom_import(editor.cfg)
+    if type_name(new) == AdaptiveCNN.__name__:
+        _make_adaptive(editor, new)
+        return
+    _move_pretrained(editor)
     owner, old = backbone_owner(editor.cfg), editor.backbone
+    if not carries_over(old):
+        replace_other(editor, new)
+        return
     editor.replace(owner, "backbone", _carried_over(editor.cfg, old, new))
     editor.note(f"backbone: {describe(old)} -> {describe(editor.backbone)}")
     _fit_channels(editor, old, editor.backbone)
     if (owner.get("roi_head") or {}).get("shared_head"):
         editor.note("Note: roi_head.shared_head stays the last stage of a plain ResNet.")
-    add_custom_import(editor.cfg)
 
 
 def _refuse_whole_model_weights(cfg: Config, old: Settings, new: Settings) -> None:
@@ -135,10 +181,31 @@ def _refuse_whole_model_weights(cfg: Config, old: Settings, new: Settings) -> No
             )
 
 
-def swap(editor: ConfigEditor, preset: Settings, weights: str | None = None) -> None:
+def _start_anew(editor: ConfigEditor, weights: str | None) -> None:
+    """For a backbone that the config's weights do not fit. Schedules are made for the scale of
+    torchvision's weights, so those are the default.
+    """
+    new = editor.backbone
+    source = weights or weights_of(new) or default_weights(new, recipe="tv")
+    if source and source.lower() != "none" and not preprocessing_of(editor.cfg):
+        set_preprocessing(editor, RGB)
+    set_weights(editor, source)
+    if not source:
+        editor.note(random_start_note(new))
+
+
+def swap(editor: ConfigEditor, name: str, weights: str | None = None) -> None:
     """Replace the backbone and set its ``init_cfg``. ``weights`` is a source, "none" or unset."""
-    replace_backbone(editor, preset)
+    replace_backbone(editor, target_of(editor, name))
     old, new = editor.backbone_in_file, editor.backbone
+    if not carries_over(new):
+        if weights:
+            set_weights(editor, weights)
+        return
+    if not carries_over(old):
+        _refuse_whole_model_weights(editor.cfg, old, new)
+        _start_anew(editor, weights)
+        return
     source = weights_of(new)
     if not weights_fit(old, new):
         _refuse_whole_model_weights(editor.cfg, old, new)
@@ -156,6 +223,10 @@ def swap(editor: ConfigEditor, preset: Settings, weights: str | None = None) -> 
         new.pop("pretrained", None)
         editor.replace(new, "init_cfg", dict(type="Pretrained", checkpoint=sibling))
         editor.note(f"Starting weights: {sibling}")
+    elif _kind(new) == "ResNeXt" and known_weights(source) and not new.get("conv_cfg"):
+        drop_groups(editor, f"{source} has no sibling of that depth")
+        editor.replace(new, "init_cfg", None)
+        _start_anew(editor, None)
     else:
         raise InputError(
             f"The starting weights {source} have depth {depth_of(old)}, not {depth_of(new)}. Name "

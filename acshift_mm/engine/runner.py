@@ -1,6 +1,5 @@
 """mmengine's ``Runner``, saving through the work directory and loading strictly."""
 
-import logging
 import time
 from collections.abc import Callable
 from functools import partial
@@ -28,19 +27,11 @@ from ..compat.seeded_batches import seed_each_batch
 from ..config.plan import Plan
 from . import resume
 from .checkpointing import checkpoint_hooks, find_best_again, without_history
+from .console import shorten_console
 from .device import peak_memory_mb
 from .hooks import HealthHook, ProgressHook, SeedHook, counts_epochs
 from .pairing import paired_building, paired_initialization
 from .work_dir import WorkDir
-
-# These run to hundreds of lines. They go to the log file only.
-_LONG_MESSAGES = ("Config:", "\n-----", "Hooks will be", "paramwise_options", "Distributed train")
-_NOISE = ("is skipped since", "will be deprecated in future")
-
-
-def _is_short(record: logging.LogRecord) -> bool:
-    message = record.getMessage()
-    return not (message.startswith(_LONG_MESSAGES) or any(part in message for part in _NOISE))
 
 
 class SafeRunner(Runner):
@@ -104,9 +95,7 @@ class SafeRunner(Runner):
 
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
         logger = super().build_logger(*args, **kwargs)
-        for handler in logger.handlers:
-            if not isinstance(handler, logging.FileHandler):
-                handler.addFilter(_is_short)
+        shorten_console(logger)
         return logger
 
     def dump_config(self) -> None:

@@ -6,6 +6,7 @@ library stop the others. So each of our modules is imported right after the libr
 
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 
 from wrapt import register_post_import_hook
@@ -18,6 +19,7 @@ _FOLLOWERS = {
     "mmpretrain.registry": ".mmpretrain",
     "mmpretrain.apis.model": ".mmpretrain_models",
     "torchreid": ".torchreid",
+    "timm": ".timm",
     # Types that the configs saved in work directories name.
     "mmdet.evaluation": "..tasks.detection.metric",
     "mmpretrain.datasets": "..tasks.classification.dataset",
@@ -25,7 +27,9 @@ _FOLLOWERS = {
 
 
 def _follow(ours: str, theirs: ModuleType) -> None:
-    import_module(ours, __name__)
+    # timm may be there for another purpose, without what our backbones need.
+    if find_spec("mmengine"):
+        import_module(ours, __name__)
 
 
 def install() -> None:

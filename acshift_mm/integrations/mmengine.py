@@ -2,9 +2,12 @@
 
 from mmengine.registry import MODELS
 
+from ..backbones.adapt import AdaptiveCNN
+from ..backbones.channel_adapter import ChannelAdapter
 from ..backbones.shrunk import ShiftDetector, shift_or_conv
 from .registries import register_backbones
 
 register_backbones(MODELS, __name__)
 MODELS.register_module("ShiftConv2d", module=shift_or_conv)
-MODELS.register_module(module=ShiftDetector)
+for kind in (ShiftDetector, AdaptiveCNN, ChannelAdapter):
+    MODELS.register_module(module=kind)

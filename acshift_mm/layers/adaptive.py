@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..eager import has_global_hooks, is_eager, is_hooked
+from ..eager import fx_leaf, has_global_hooks, is_eager, is_hooked
 from .branches import BRANCHES, AdaptiveLayer
 from .fused_adaptive import DEVICES, Geometry, Weights, fused_adaptive
 from .strided import strided_pointwise
@@ -139,6 +139,7 @@ class AdaptiveConv2d(AdaptiveLayer):
         far = first.weight, first.bias, second.weight, second.bias
         return Weights(self.weight, self.self_weight, logits, *far, self.gain, self.input_scale)
 
+    @fx_leaf
     def forward(self, x: Tensor, *more: Any) -> Tensor:
         if not self.folds:
             return super().forward(x)

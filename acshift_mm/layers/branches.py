@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..eager import fx_leaf
+
 BRANCHES = ("self", "local", "global")
 
 
@@ -25,6 +27,7 @@ class AdaptiveLayer(nn.Module):
         """Each branch's importance degree, in a shape that broadcasts likewise."""
         raise NotImplementedError
 
+    @fx_leaf
     def forward(self, x: Tensor, *more: Any) -> Tensor:
         outputs = self.outputs(x, *more)
         degrees, (first, *rest) = self.degrees(outputs), self.branches

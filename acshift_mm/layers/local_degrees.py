@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..eager import fx_leaf
 from .adaptive import AdaptiveConv2d
 from .branches import AdaptiveLayer
 
@@ -50,6 +51,7 @@ class PixelConv2d(AdaptiveConv2d):
         gamma = F.conv2d(hidden, self.gate_out[:, :, None, None]).sigmoid_()
         return {"local": unit.new_ones(()), "global": gamma}
 
+    @fx_leaf
     def forward(self, x: Tensor, *more: Any) -> Tensor:
         outputs = self.outputs(x)
         local, gamma = outputs["local"], self.degrees(outputs)["global"]

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..eager import is_eager, on_accelerator
+from ..eager import fx_leaf, is_eager, on_accelerator
 
 Offsets = tuple[tuple[int, int], ...]
 
@@ -142,6 +142,7 @@ class Shift(nn.Module):
         recorded = x.requires_grad and torch.is_grad_enabled()
         return (_Shift.apply if recorded else _moved)(x, offsets, group)
 
+    @fx_leaf
     def forward(self, x: Tensor) -> Tensor:
         return self.move(x, *self.channel_moves(x)) if self.offsets else x
 

@@ -8,6 +8,8 @@ Picking the pixels first leaves it no stride.
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..eager import fx_leaf
+
 SAFE_CHANNELS = 16
 
 
@@ -22,5 +24,6 @@ def strided_pointwise(
 class NarrowConv2d(nn.Conv2d):
     """For a 1×1 kernel with no padding."""
 
+    @fx_leaf
     def forward(self, input: Tensor) -> Tensor:
         return strided_pointwise(input, self.weight, self.bias, self.stride, self.groups)

@@ -1,3 +1,4 @@
+import re
 import shutil
 import signal
 import subprocess
@@ -5,6 +6,8 @@ import sys
 
 import pytest
 import torch
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
 
 from acshift_mm.compat import mmcv_ops
 from acshift_mm.config.loading import load_config
@@ -143,3 +146,26 @@ def test_shipped_detectors_give_a_loss(path):
     model = MODELS.build(cfg.model)
     batch = model.data_preprocessor(demo_mm_inputs(1, [[3, 64, 64]], with_mask=True), True)
     assert model(**batch, mode="loss")["loss_mask"].isfinite()
+
+
+def test_each_class_has_pycocotools_ap(trained, shapes):
+    truth = COCO(shapes / "annotations/instances_val.json")
+    for kind, aps in read_json(trained / "metrics.json")["class_aps"].items():
+        assert len(aps) == 3
+        for number, category in truth.cats.items():
+            alone = COCOeval(truth, truth.loadRes(str(trained / f"detections.{kind}.json")), kind)
+            alone.params.catIds = [number]
+            alone.evaluate()
+            alone.accumulate()
+            alone.summarize()
+            assert aps[category["name"]] == pytest.approx(alone.stats[0], abs=6e-4)
+
+
+def test_the_console_is_short_and_the_log_is_whole(tiny_config, shapes, tmp_path, capsys):
+    assert cli("train", tiny_config, "--data-root", shapes, "--work-dir", tmp_path) == 0
+    said, (log,) = capsys.readouterr().out, (path.read_text() for path in tmp_path.glob("*/*.log"))
+    loss = re.search(r"\[2\]\[4/4\].* loss: (\S+)", log)[1]
+    assert f"\nepoch 2, step 4/4  loss {loss}  lr 2.7e-03  " in said and "\ntriangle  " in said
+    for noise in ("mmengine", "Average Recall", "loss_rpn_cls"):
+        assert noise not in said and noise in log
+    assert "creating index" not in said

@@ -69,8 +69,6 @@ def test_dcn_plugins_and_groups_carry_over_to_acnet(name, backbone):
     [
         ("faster-rcnn_r50-dconv-c3-c5_fpn_1x_coco", "shift4c_r50", "model.backbone.dcn=None"),
         ("faster-rcnn_r50_fpn_gn-ws-all_1x_coco", "acnet_r50", "conv_cfg"),
-        ("faster-rcnn_x101-32x4d_fpn_1x_coco", "shift4c_r101", "groups"),
-        ("yolox_s_8xb8-300e_coco", "acnet_r50", "CSPDarknet"),
         ("faster-rcnn_r50_fpn_1x_coco", "acnet50", "Choose from"),
     ],
 )

@@ -2,6 +2,7 @@ import inspect
 import pickle
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import mmdet
@@ -54,6 +55,7 @@ for first in NAMES:
 def test_whichever_module_is_imported_first():
     ours = ["backbones.weights", "checkpoint.known_weights", "config.plan", "integrations.mmdet"]
     names = ["mmengine.registry", "mmcv.cnn", *(f"acshift_mm.{name}" for name in ours)]
+    names += ["timm"] if find_spec("timm") else []
     code = FIRST_IMPORTS.replace("NAMES", repr(names))
     assert run_python(code).split() == ["ShiftResNet"] * len(names)
 

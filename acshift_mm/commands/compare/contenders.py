@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from mmengine.config import DictAction
 
-from ...backbones.presets import preset_name
+from ...backbones.presets import choice_name
 from ...checkpoint.read import Settings
 from ...config.job import Job
 from ...errors import InputError
@@ -52,14 +52,14 @@ def _parse(words: Sequence[str]) -> Contender:
             raise InputError(f"--contender {name} sets {key} twice.")
     backbone, weights = given.pop("backbone", None), given.pop("weights", None)
     options = {key: DictAction._parse_iterable(value) for key, value in given.items()}
-    return Contender(name, backbone and preset_name(backbone), weights, options)
+    return Contender(name, backbone and choice_name(backbone), weights, options)
 
 
 def contenders_from(
     backbones: Sequence[str], described: Sequence[Sequence[str]]
 ) -> list[Contender]:
     """From ``--backbones``, and then from each ``--contender``. The first is the baseline."""
-    found = [Contender(name, name) for name in dict.fromkeys(map(preset_name, backbones))]
+    found = [Contender(name, name) for name in dict.fromkeys(map(choice_name, backbones))]
     for contender in map(_parse, described):
         # Some file systems ignore letter case.
         if contender.name.lower() in (each.name.lower() for each in found):

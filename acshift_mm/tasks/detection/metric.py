@@ -1,13 +1,16 @@
 """mmdet's COCO metric, made to agree with pycocotools on the user's own file."""
 
+import io
 import json
 import math
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from mmdet.evaluation import CocoMetric
 from mmdet.registry import METRICS
 from mmengine.evaluator import Evaluator
+from mmengine.logging import print_log
 from pycocotools.cocoeval import COCOeval
 
 from ...checkpoint.read import Settings
@@ -50,6 +53,8 @@ class CheckedCocoMetric(CocoMetric):
         self.cap = detection_cap(proposal_nums)
         self.use_mp_eval = bool(arguments.get("use_mp_eval")) and self.cap == _COCO_LIMITS[-1]
         self._has_source_ids = bool(ann_file and is_repaired_copy(Path(ann_file)))
+        # Of the latest evaluation: for "bbox" and "segm", the AP of each class that has objects.
+        self.per_class: dict[str, dict[str, float]] = {}
         self._keeps_matches = False
         self._matches: dict[str, COCOeval] = {}
         self._kinds = [kind for kind in self.metrics if kind in _KINDS]
@@ -63,11 +68,12 @@ class CheckedCocoMetric(CocoMetric):
     def compute_metrics(self, results: list[tuple[Settings, Settings]]) -> dict[str, float]:
         self.img_ids = [prediction["img_id"] for _, prediction in results]
         self._coco_api.dataset.setdefault("info", {})  # Some pycocotools releases require it.
-        self._matches = {}
+        self._matches, self.per_class = {}, {}
         dumped = self._kinds if self.outfile_prefix else []
         if any(len(prediction["scores"]) for _, prediction in results):
-            with ap_at(self.cap, self._keep):
+            with ap_at(self.cap, self._keep), redirect_stdout(io.StringIO()) as printed:
                 scores = super().compute_metrics(results)
+            print_log(f"pycocotools:\n{printed.getvalue()}", logger="current")
             for kind in dumped:
                 self._restore_ids(kind)
         else:
@@ -82,8 +88,15 @@ class CheckedCocoMetric(CocoMetric):
         self._keeps_matches, self.use_mp_eval = True, False
 
     def _keep(self, evaluated: COCOeval) -> None:
-        if self._keeps_matches and evaluated.params.useCats:
-            self._matches[evaluated.params.iouType] = evaluated
+        if not (params := evaluated.params).useCats:
+            return
+        if self._keeps_matches:
+            self._matches[params.iouType] = evaluated
+        # By IoU threshold, recall, class, size and limit.
+        aps = evaluated.eval["precision"][..., 0, params.maxDets.index(self.cap)].mean((0, 1))
+        names = (category["name"] for category in self._coco_api.loadCats(params.catIds))
+        found = zip(names, aps.tolist(), strict=True)
+        self.per_class[params.iouType] = {name: round(ap, 3) for name, ap in found if ap >= 0}
 
     def jackknife(self) -> Jackknife:
         nothing_found = [0.0] * min(len(set(self.img_ids)), GROUPS)
@@ -117,6 +130,12 @@ def save_detections_in(folder: Path, evaluator: Evaluator) -> None:
     for number, metric in enumerate(coco_metrics(evaluator), 1):
         name = f"{DETECTIONS}.{number}" if hasattr(evaluator, "dataset_prefixes") else DETECTIONS
         metric.outfile_prefix = metric.outfile_prefix or str(folder / name)
+
+
+def class_table(per_class: dict[str, dict[str, float]]) -> str:
+    names = next(iter(per_class.values()))
+    rows = [[name, *(f"{aps[name]:.3f}" for aps in per_class.values())] for name in names]
+    return table([["class", *(f"{_KINDS[kind]} AP" for kind in per_class)], *rows])
 
 
 def summarize(metrics: dict[str, float]) -> str:

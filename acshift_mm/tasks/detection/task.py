@@ -10,6 +10,7 @@ from torch import nn
 
 from ...checkpoint.read import Checkpoint
 from ...compat import mmcv_ops
+from ...compat.coco_prints import quiet_reading
 from ...config.job import TASK_FLAGS, Job
 from ...config.loading import dicts_in
 from ...config.pipelines import loader_in
@@ -33,7 +34,7 @@ from .data import check_data
 from .datasets import files_for, point_at_data, scores_masks
 from .demo import draw_dataset, use_demo_recipe
 from .infer import infer as infer
-from .metric import coco_metrics, save_detections_in, summarize
+from .metric import class_table, coco_metrics, save_detections_in, summarize
 from .onnx_detector import OnnxDetector
 from .pictures import PictureHook
 from .predictor import Detector
@@ -97,6 +98,7 @@ def _warn_of_long_warm_up(cfg: Config, steps: int) -> None:
             )
 
 
+@quiet_reading()
 def run(
     plan: Plan, work_dir: WorkDir, prepare: Callable[[list[str]], Hook] | None = None
 ) -> Outcome:
@@ -119,14 +121,19 @@ def run(
         check_dataset_images(runner, plan)
     if job.training:
         _warn_of_long_warm_up(cfg, runner.max_iters)
-    compared = None
+    metrics = []
     if cfg.get(f"{loop}_evaluator"):
         save_detections_in(work_dir.path, evaluator := getattr(runner, f"{loop}_evaluator"))
-        if plan.compared and (compared := next(iter(coco_metrics(evaluator)), None)):
-            compared.keep_matches()
+        metrics = coco_metrics(evaluator)
+    if plan.compared and metrics:
+        metrics[0].keep_matches()
     outcome = train_or_test(runner, classes, summarize)
-    if compared:
-        outcome.facts["jackknife"] = compared.jackknife()
+    if plan.compared and metrics:
+        outcome.facts["jackknife"] = metrics[0].jackknife()
+    if len(metrics) == 1 and (per_class := metrics[0].per_class):
+        outcome.facts["class_aps"] = per_class
+        which = "Of the last checkpoint:\n" if "best" in outcome.facts else ""
+        outcome.summary += f"\n\n{which}{class_table(per_class)}"
     if loop in data:
         scored = data[loop]["scored"] = len(getattr(runner, f"{loop}_dataloader").dataset)
         if scored != data[loop].get("size", scored):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
-from ...backbones.family import PRESETS, describe, is_ours, type_name, weights_fit
+from ...backbones.family import PRESETS, architecture, describe, is_ours, type_name, weights_fit
 from ...backbones.presets import default_weights, preset, random_start_note
 from ...backbones.weights import load_model
 from ...checkpoint.read import Checkpoint, Settings, read_checkpoint
@@ -13,17 +13,45 @@ from ...messages import say
 from .model import ReidModel
 
 
+def _holds_model(checkpoint: Checkpoint, backbone: Settings) -> bool:
+    is_reid = checkpoint.record.get("task") == "reid"
+    return is_reid and architecture(checkpoint.backbone) == architecture(backbone)
+
+
+def _trained(checkpoint: Checkpoint, num_classes: int, loss: str) -> ReidModel:
+    """A classifier for another number of identities starts fresh."""
+    config, state = checkpoint.record["config"], checkpoint.state_dict
+    model = ReidModel(**config["model"] | dict(loss=loss), num_classes=num_classes)
+    if is_new := len(state.get("classifier.weight", ())) != num_classes:
+        fresh = {k: v for k, v in model.state_dict().items() if k.startswith("classifier.")}
+        kept = {k: v for k, v in state.items() if not k.startswith("classifier.")}
+        checkpoint.state_dict = kept | fresh
+    load_model(model, checkpoint, whole=True)
+    say(
+        f"Loaded {checkpoint.source}, trained on images of {tuple(config['data']['size'])}."
+        + (" The classifier is new." if is_new else "")
+    )
+    return model
+
+
 def build(
     name: str, num_classes: int, loss: str = "softmax", pretrained: bool | str = True, **_: object
 ) -> ReidModel:
-    """As torchreid's ResNets: pooled features and a classifier. ``pretrained`` may be a file."""
+    """As torchreid's ResNets: pooled features and a classifier.
+
+    ``pretrained`` may be a file. A re-ID checkpoint of ours with this backbone gives its model.
+    """
     backbone = preset(name)
     source = default_weights(backbone) if pretrained is True else pretrained
-    if source:
-        backbone["init_cfg"] = dict(type="Pretrained", checkpoint=str(source))
-    elif pretrained:
-        say(f"{name} has no published weights. {random_start_note(backbone)}")
+    checkpoint = read_checkpoint(str(source)) if source else None
+    if checkpoint and _holds_model(checkpoint, backbone):
+        return _trained(checkpoint, num_classes, loss)
     model = ReidModel(backbone, "none", num_classes, loss)
+    if checkpoint:
+        model.start_from(checkpoint, None)
+        return model
+    if pretrained:
+        say(f"{name} has no published weights. {random_start_note(backbone)}")
     model.init_weights()
     return model
 

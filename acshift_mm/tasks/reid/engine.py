@@ -1,10 +1,13 @@
 """TriNet's training step, in torchreid's engine."""
 
+import sys
 import time
-from contextlib import nullcontext, redirect_stdout
+from datetime import timedelta
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from mmengine.device import get_device
 from mmengine.dist import barrier, broadcast, is_distributed
@@ -15,6 +18,7 @@ from torch.utils.tensorboard import SummaryWriter
 from ...checkpoint.read import Checkpoint
 from ...compat.torchreid_layouts import reid_module
 from ...config.differences import Difference
+from ...engine.console import step_line
 from ...engine.device import on_cuda
 from ...engine.health import BranchShares, diverged
 from ...engine.overflow import OverflowWatch
@@ -57,13 +61,15 @@ class TriNetEngine(Engine):
         self.collapse, self.shares = CollapseWatch(loss), BranchShares(model)
         self.step, self.seconds = 0, 0.0
         self.checkpoint: Path | None = None
+        self._losses: list[float] = []
+        self._reported = time.perf_counter()
 
     def two_stepped_transfer_learning(self, *args: Any, **kwargs: Any) -> None:
         """torchreid would unfreeze every layer here."""
 
     def forward_backward(self, data: dict[str, Any]) -> dict[str, float]:
-        parts, pinned = self.parse_data_for_train(data), on_cuda()
-        images, labels = (part.to(self.device, non_blocking=pinned) for part in parts)
+        batch, pinned = self.parse_data_for_train(data), on_cuda()
+        images, labels = (part.to(self.device, non_blocking=pinned) for part in batch)
         rate = set_rates(self.optimizers, self.schedule, self.step)
         if self.step % _PRINT_EVERY == 0 or self.step + 1 == self.schedule.steps:
             self.shares.arm()
@@ -73,8 +79,12 @@ class TriNetEngine(Engine):
         loss, distance = triplet_loss(features, labels, self.loss)
         report = dict(triplet=loss.item(), distance=distance.item())
         if scores is not None:
-            labels = labels[:, None].expand(-1, scores.shape[2]) if scores.ndim == 3 else labels
-            entropy = F.cross_entropy(scores, labels, label_smoothing=self.loss.label_smoothing)
+            parts = scores if isinstance(scores, list) else [scores]
+            entropy = F.cross_entropy(
+                torch.cat(parts),
+                labels.repeat(len(parts)),
+                label_smoothing=self.loss.label_smoothing,
+            )
             loss = loss + self.loss.cross_entropy * entropy
             report["cross_entropy"] = entropy.item()
         if not self.overflow.can_go_on(loss, self.step + 1):
@@ -89,7 +99,19 @@ class TriNetEngine(Engine):
             self.scaler.step(optimizer)
         self.scaler.update()
         self.step += 1
+        self._report(loss.item(), rate)
         return report | {f"share_{name}": share for name, share in self.shares.mean().items()}
+
+    def _report(self, loss: float, rate: float) -> None:
+        """The means since the last line. TensorBoard has the parts of the loss."""
+        self._losses.append(loss)
+        if self.step % _PRINT_EVERY and self.step < self.schedule.steps:
+            return
+        seconds = (time.perf_counter() - self._reported) / len(self._losses)
+        left = str(timedelta(seconds=round(seconds * (self.schedule.steps - self.step))))
+        place = f"step {self.step}/{self.schedule.steps}"
+        say(step_line(place, fmean(self._losses), rate, seconds, left))
+        self._losses, self._reported = [], time.perf_counter()
 
     def resume(self, checkpoint: Checkpoint, changes: list[Difference]) -> None:
         """The momenta and the step are the checkpoint's. The settings stay the schedule's."""
@@ -122,8 +144,7 @@ class TriNetEngine(Engine):
             self.epoch, start = self.step // every, time.perf_counter()
             batches.steps = range(self.step, min((self.epoch + 1) * every, self.schedule.steps))
             set_random_seed(hash((batches.seed, self.step, rank())) % 2**32)
-            with nullcontext() if is_first_rank() else redirect_stdout(None):
-                self.train(print_freq=min(_PRINT_EVERY, len(batches)))
+            self.train(print_freq=sys.maxsize)
             self.seconds += time.perf_counter() - start
             self._save()
             barrier()

@@ -39,7 +39,7 @@ class ReidModel(nn.Module):
         data_preprocessor: The input that the backbone's weights want, where it is another.
         pooling: ``"average"`` or ``"max"``.
         stripes: Beside the whole map, pool this many horizontal stripes. Each of these parts has
-            its own share of the embedding, and its own class scores, along a third axis.
+            its own share of the embedding, and its own class scores, in a list.
         flip: In evaluation, pool the features of the image and of its mirror image.
     """
 
@@ -99,11 +99,11 @@ class ReidModel(nn.Module):
             return torch.cat([part.amax((2, 3)).float() for part in parts], 1)
         return torch.cat([part.mean((2, 3), dtype=torch.float32) for part in parts], 1)
 
-    def _class_scores(self, embedding: Tensor) -> Tensor | None:
+    def _class_scores(self, embedding: Tensor) -> Tensor | list[Tensor] | None:
         if not (self.classifier and self.stripes):
             return self.classifier(embedding) if self.classifier else None
         parts = (each.chunk(self.stripes + 1, 1) for each in (embedding, self.classifier.weight))
-        return torch.stack(list(map(F.linear, *parts)), 2)
+        return list(map(F.linear, *parts))
 
     def forward(self, x: Tensor) -> Any:
         pooled = self._pooled(x)

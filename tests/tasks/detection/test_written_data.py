@@ -171,7 +171,7 @@ def test_another_kind_of_data_set_has_its_images_checked(root, tiny_config, tmp_
     config = extend(tiny_config, tmp_path, text.replace("CocoDataset", "DeepFashionDataset"))
     assert cli("train", config, "--work-dir", tmp_path / "w") == 1
     said = capsys.readouterr()
-    assert "val_002.png cannot be read" in said.err and "Epoch(train)" not in said.out
+    assert "val_002.png cannot be read" in said.err and "s/step" not in said.out
 
 
 def test_a_users_own_loader_stays(monkeypatch):

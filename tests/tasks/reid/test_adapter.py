@@ -16,7 +16,7 @@ from acshift_mm.checkpoint.known_weights import CAFFE, RGB
 from acshift_mm.compat.torchreid_layouts import reid_module
 from acshift_mm.errors import InputError
 from acshift_mm.tasks.reid.model import ReidModel
-from tests.helpers import ROOT, as_if_trained, cli, relative_error
+from tests.helpers import ROOT, as_if_trained, cli, opened, relative_error
 
 
 @pytest.mark.parametrize("name", PRESETS)
@@ -64,6 +64,18 @@ def test_the_extractor_gives_our_embeddings(trinet, people, tmp_path):
         extractor(model_path=path, device="cpu")(image)
     with pytest.raises(InputError, match="needs ACNetResNet"):
         extractor("resnet50", path, device="cpu")
+
+
+def test_build_model_gives_a_checkpoints_model(tiny_reid, people, tmp_path):
+    options = ["model.backbone.num_stages=3", "model.head=norm", "model.stripes=2"]
+    flags = ["--data-root", people, "--work-dir", tmp_path, "--cfg-options", *options]
+    assert cli("train", tiny_reid, *flags, "loss.cross_entropy=1") == 0
+    path, x = tmp_path / "iter_6.pth", torch.randn(2, 3, 64, 32)
+    same, other = (torchreid.models.build_model("acnet_r50", n, pretrained=path) for n in (16, 5))
+    torch.testing.assert_close(dict(same.state_dict()), dict(opened(path)["state_dict"]))
+    torch.testing.assert_close(other.eval()(x), same.eval()(x))
+    loss = torchreid.losses.CrossEntropyLoss(5, use_gpu=False)
+    assert torchreid.losses.DeepSupervision(loss, other.train()(x), torch.tensor([0, 4])) > 0
 
 
 def upstream_layout(folder):

@@ -116,7 +116,7 @@ def test_each_stripe_has_its_own_maximum_and_class_scores():
         own = slice(8 * part, 8 * part + 8)
         torch.testing.assert_close(pooled[:, own], maps[:, :, rows].flatten(2).max(2).values)
         expected = model.head(pooled)[:, own] @ model.classifier.weight[:, own].T
-        torch.testing.assert_close(class_scores[..., part], expected)
+        torch.testing.assert_close(class_scores[part], expected)
 
 
 def test_cross_scores_are_those_of_a_test_on_the_other_data(run, trinet, people, tmp_path):

@@ -1,0 +1,89 @@
+"""A preset as a timm model: timm's ``ResNet``, with our stages."""
+
+from functools import partial
+
+from timm.models import ResNet, build_model_with_cfg, resolve_pretrained_cfg
+from timm.models.resnet import BasicBlock, Bottleneck
+from torch import nn
+
+from ..checkpoint.known_weights import RGB
+from ..checkpoint.read import Checkpoint, Settings, State, read_checkpoint
+from ..errors import InputError
+from ..messages import say
+from .arguments import choice
+from .family import depth_of
+from .presets import build_backbone, preset
+from .skeleton import BASIC_DEPTHS
+from .weights import load_backbone
+
+# By timm's output_stride.
+_GEOMETRIES: dict[int, Settings] = {
+    32: {},
+    16: dict(strides=(1, 2, 2, 1), dilations=(1, 1, 1, 2), contract_dilation=True),
+    8: dict(strides=(1, 2, 1, 1), dilations=(1, 1, 2, 4), contract_dilation=True),
+}
+
+
+class TimmResNet(ResNet):
+    """Beside ``preset_name``, the arguments are those of timm's ``ResNet``."""
+
+    def __init__(
+        self,
+        preset_name: str,
+        num_classes: int = 1000,
+        in_chans: int = 3,
+        output_stride: int = 32,
+        global_pool: str = "avg",
+        drop_rate: float = 0.0,
+        drop_path_rate: float = 0.0,
+        zero_init_last: bool = True,
+    ) -> None:
+        settings = preset(preset_name) | dict(drop_path_rate=drop_path_rate)
+        settings |= _GEOMETRIES[choice("output_stride", output_stride, _GEOMETRIES)]
+        super().__init__(
+            BasicBlock if depth_of(settings) in BASIC_DEPTHS else Bottleneck,  # type: ignore[arg-type]
+            layers=(1, 1, 1, 1),
+            num_classes=num_classes,
+            in_chans=in_chans,
+            output_stride=output_stride,
+            global_pool=global_pool,
+            drop_rate=drop_rate,
+        )
+        backbone = build_backbone(settings | dict(zero_init_residual=zero_init_last))
+        backbone.init_weights()
+        for name in backbone.res_layers:
+            setattr(self, name, getattr(backbone, name))
+
+
+def _complete(name: str, state: State, model: nn.Module) -> State:
+    """Check the weights as our loader does, and add ACNet's branches at their start."""
+    cfg: Settings = vars(model)["pretrained_cfg"]
+    source = cfg.get("file") or cfg.get("hf_hub_id") or cfg.get("url") or "state_dict"
+    checkpoint = read_checkpoint(source) if cfg.get("file") else Checkpoint(source, state)
+    if (pixels := checkpoint.record.get("preprocessing") or RGB) != RGB:
+        raise InputError(f"{source} was trained with {pixels}, and timm's models take {RGB}.")
+    backbone = build_backbone(preset(name) | dict(in_channels=cfg["input_size"][0]))
+    load_backbone(backbone, checkpoint)
+    own = {key: value for key, value in model.state_dict().items() if key.startswith("fc.")}
+    given = {key.removeprefix("head."): value for key, value in checkpoint.state_dict.items()}
+    fits = all(key in given and given[key].shape == value.shape for key, value in own.items())
+    if not fits and len(own["fc.weight"]) == cfg["num_classes"]:
+        say(f"Note: {source} has no classifier of {cfg['num_classes']} classes: fc is random.")
+    return dict(backbone.state_dict()) | ({key: given[key] for key in own} if fits else own)
+
+
+def create(name: str, pretrained: bool, **arguments: object) -> nn.Module:
+    given = (arguments.get(key) for key in ("pretrained_cfg", "pretrained_cfg_overlay"))
+    cfg = resolve_pretrained_cfg(name, *given)  # type: ignore[arg-type]
+    if pretrained and not (cfg.has_weights or cfg.state_dict):
+        raise InputError(
+            f"{name} has no published weights. Make some with `acshift-mm distill --backbone "
+            f"{name} --data-root IMAGES`, and add pretrained_cfg_overlay=dict(file=BACKBONE_PTH)."
+        )
+    return build_model_with_cfg(
+        partial(TimmResNet, name),
+        name,
+        pretrained,
+        pretrained_filter_fn=partial(_complete, name),
+        **arguments,  # type: ignore[arg-type]
+    )
