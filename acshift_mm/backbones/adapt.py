@@ -180,6 +180,11 @@ class AdaptiveCNN:
         base: The backbone's type in the registry, such as ``"mmdet.CSPNeXt"``.
         connection: As for ``make_adaptive``.
         **arguments: Those of ``base``.
+
+    Example:
+        >>> backbone = AdaptiveCNN("mmdet.CSPNeXt", deepen_factor=0.167, widen_factor=0.375)
+        >>> type(backbone.stage2[0].conv).__name__
+        'AdaptiveConv2d'
     """
 
     def __new__(cls, base: str, connection: str = "dataset", **arguments: object) -> nn.Module:  # type: ignore[misc]

@@ -1,6 +1,6 @@
-# For a good score on a CPU. The settings were chosen on held-out training identities.
-# Three stages leave an 8×4 map of a 128×64 crop, at half the cost of four with a last stride of 1.
-# Muon needs fewer steps than Adam, and two images of an identity did better than four.
+# For a good score on a CPU. Three stages leave an 8×4 map of a 128×64 crop, at half the cost of
+# four with a last stride of 1. The head, the batch and Muon were chosen in short runs on held-out
+# training identities. The number of steps and Muon's rate for this length were not tuned.
 _base_ = "./trinet_acnet_r50_cuhk03.py"
 
 model = dict(
