@@ -31,7 +31,7 @@ def _at_limit(base: type[COCOeval], limit: int, notify: Callable[[COCOeval], Non
 
 
 @contextmanager
-def ap_at(limit: int, notify: Callable[[COCOeval], None] = lambda _: None) -> Iterator[None]:
+def ap_at(limit: int, notify: Callable[[COCOeval], None]) -> Iterator[None]:
     """For mmdet's ``CocoMetric``, whose ``proposal_nums`` must hold ``limit`` and two more.
 
     ``notify`` is called with each evaluation, before its summary.

@@ -18,8 +18,18 @@ from .loading import backbone_owner
 
 _STRIDES = (4, 8, 16, 32)
 # Additions to a backbone, which a user would not expect to go with it.
-_ADDITIONS = ("dcn", "plugins")
+ADDITIONS = ("dcn", "plugins")
 _KEPT = ("in_channels", "with_cp")
+
+
+def refuse_settings(names: Sequence[str], new: Settings) -> None:
+    """If there are any: settings of the old backbone that ``new`` has no place for."""
+    if names:
+        options = " ".join(f"model.backbone.{name}=None" for name in names)
+        raise InputError(
+            f"The backbone's {' and '.join(names)} cannot carry over to {describe(new)}. To go on "
+            f"without, add --cfg-options {options}"
+        )
 
 
 def _stages(name: str, maps: Sequence[FeatureMap]) -> Settings:
@@ -78,12 +88,7 @@ def replace_other(editor: ConfigEditor, new: Settings) -> None:
     """Leaves the new backbone without starting weights."""
     cfg, old = editor.cfg, editor.backbone
     owner, name = backbone_owner(cfg), type_name(old)
-    if added := [key for key in _ADDITIONS if old.get(key)]:
-        options = " ".join(f"model.backbone.{key}=None" for key in added)
-        raise InputError(
-            f"{name}'s {' and '.join(added)} cannot carry over to {describe(new)}. To go on "
-            f"without, add --cfg-options {options}"
-        )
+    refuse_settings([key for key in ADDITIONS if old.get(key)], new)
     # What the user typed is meant for the new backbone.
     built = dry_run.build(cfg, editor.backbone_in_file, name)
     kept = {key: old[key] for key in _KEPT if isinstance(old.get(key), int)}

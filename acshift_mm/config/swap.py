@@ -29,7 +29,7 @@ from .channels import set_in_channels
 from .editor import ConfigEditor
 from .library import library_defaults, library_of
 from .loading import add_custom_import, backbone_owner
-from .other_backbones import replace_other
+from .other_backbones import ADDITIONS, refuse_settings, replace_other
 from .preprocessing import preprocessing_of, set_preprocessing
 from .starting_weights import set_weights, weights_of
 
@@ -68,12 +68,7 @@ def _fit_extras(kind: str, library: str, new: Settings, kept: Settings) -> None:
             f"ResNeXt's groups cannot carry over to {describe(new)}. Start from the ResNet config "
             "of the same model."
         )
-    if refused := [name for name in extras if not wrapper or name not in ("dcn", "plugins")]:
-        options = " ".join(f"model.backbone.{name}=None" for name in refused)
-        raise InputError(
-            f"The backbone's {' and '.join(refused)} cannot carry over to {describe(new)}. To go "
-            f"on without, add --cfg-options {options}"
-        )
+    refuse_settings([name for name in extras if not wrapper or name not in ADDITIONS], new)
     if wrapper and (extras or kind == "ResNeXt"):
         base = f"{library}.{'ResNeXt' if kind == 'ResNeXt' else 'ResNet'}"
         new.update(type=wrapper.__name__, base=base)
@@ -164,6 +159,8 @@ def replace_backbone(editor: ConfigEditor, new: Settings) -> None:
         return
     editor.replace(owner, "backbone", _carried_over(editor.cfg, old, new))
     editor.note(f"backbone: {describe(old)} -> {describe(editor.backbone)}")
+    if _kind(old) == "ResNeXt" != _kind(editor.backbone):
+        editor.note("ResNeXt's groups are dropped: the new backbone has none.")
     _fit_channels(editor, old, editor.backbone)
     if (owner.get("roi_head") or {}).get("shared_head"):
         editor.note("Note: roi_head.shared_head stays the last stage of a plain ResNet.")

@@ -68,8 +68,9 @@ def test_a_classifier_whose_backbone_pooled():
 
 
 @pytest.mark.parametrize("name", ["acnet_r50", "shift4c_r50"])
-def test_groups_go_where_they_have_no_weights_or_no_place(name):
+def test_groups_go_where_they_have_no_weights_or_no_place(name, capsys):
     backbone = swap_backbone("faster-rcnn_x101-64x4d_fpn_1x_coco", name).model.backbone
+    assert capsys.readouterr().out.count("groups are dropped") == 1
     assert "groups" not in backbone and "ResNeXt" not in backbone.get("base", "")
 
 

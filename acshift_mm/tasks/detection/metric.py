@@ -71,7 +71,7 @@ class CheckedCocoMetric(CocoMetric):
         self._matches, self.per_class = {}, {}
         dumped = self._kinds if self.outfile_prefix else []
         if any(len(prediction["scores"]) for _, prediction in results):
-            with ap_at(self.cap, self._keep), redirect_stdout(io.StringIO()) as printed:
+            with ap_at(self.cap, self._record), redirect_stdout(io.StringIO()) as printed:
                 scores = super().compute_metrics(results)
             print_log(f"pycocotools:\n{printed.getvalue()}", logger="current")
             for kind in dumped:
@@ -87,7 +87,7 @@ class CheckedCocoMetric(CocoMetric):
         """Those of the latest evaluation, for ``jackknife``. At COCO's size they take gigabytes."""
         self._keeps_matches, self.use_mp_eval = True, False
 
-    def _keep(self, evaluated: COCOeval) -> None:
+    def _record(self, evaluated: COCOeval) -> None:
         if not (params := evaluated.params).useCats:
             return
         if self._keeps_matches:

@@ -8,6 +8,7 @@ from ...backbones.family import PRESETS, architecture, describe, is_ours, type_n
 from ...backbones.presets import default_weights, preset, random_start_note
 from ...backbones.weights import load_model
 from ...checkpoint.read import Checkpoint, Settings, read_checkpoint
+from ...config.stored import check_types
 from ...errors import InputError
 from ...messages import say
 from .model import ReidModel
@@ -18,10 +19,15 @@ def _holds_model(checkpoint: Checkpoint, backbone: Settings) -> bool:
     return is_reid and architecture(checkpoint.backbone) == architecture(backbone)
 
 
+def _stored_model(checkpoint: Checkpoint) -> Settings:
+    check_types(settings := checkpoint.record["config"]["model"], checkpoint.source)
+    return settings
+
+
 def _trained(checkpoint: Checkpoint, num_classes: int, loss: str) -> ReidModel:
     """A classifier for another number of identities starts fresh."""
     config, state = checkpoint.record["config"], checkpoint.state_dict
-    model = ReidModel(**config["model"] | dict(loss=loss), num_classes=num_classes)
+    model = ReidModel(**_stored_model(checkpoint) | dict(loss=loss), num_classes=num_classes)
     if is_new := len(state.get("classifier.weight", ())) != num_classes:
         fresh = {k: v for k, v in model.state_dict().items() if k.startswith("classifier.")}
         kept = {k: v for k, v in state.items() if not k.startswith("classifier.")}
@@ -91,6 +97,6 @@ def restore(name: str, path: str) -> ReidModel | None:
     needed, asked = record["backbone"], PRESETS.get(name, {})
     if name and not (type_name(asked) == type_name(needed) and weights_fit(asked, needed)):
         raise InputError(f"{path} needs {describe(needed)}, not {name}. Leave out model_name.")
-    model = load(record["config"]["model"], checkpoint)
+    model = load(_stored_model(checkpoint), checkpoint)
     _hold_to_size(model, tuple(record["config"]["data"]["size"]), path)
     return model

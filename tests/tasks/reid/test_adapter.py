@@ -13,6 +13,7 @@ import torchvision
 
 from acshift_mm.backbones.family import PRESETS
 from acshift_mm.checkpoint.known_weights import CAFFE, RGB
+from acshift_mm.checkpoint.read import META_KEY
 from acshift_mm.compat.torchreid_layouts import reid_module
 from acshift_mm.errors import InputError
 from acshift_mm.tasks.reid.model import ReidModel
@@ -76,6 +77,17 @@ def test_build_model_gives_a_checkpoints_model(tiny_reid, people, tmp_path):
     torch.testing.assert_close(other.eval()(x), same.eval()(x))
     loss = torchreid.losses.CrossEntropyLoss(5, use_gpu=False)
     assert torchreid.losses.DeepSupervision(loss, other.train()(x), torch.tensor([0, 4])) > 0
+
+
+def test_a_checkpoint_names_no_code(trinet, tmp_path):
+    saved = opened(trinet / "iter_6.pth")
+    model = saved["meta"][META_KEY]["config"]["model"]
+    model["backbone"]["norm_cfg"] = dict(type="os.makedirs", name=str(tmp_path / "made"))
+    torch.save(saved, path := str(tmp_path / "edited.pth"))
+    with pytest.raises(InputError, match=r"names os\.makedirs"):
+        torchreid.models.build_model("acnet_r50", 16, pretrained=path)
+    with pytest.raises(InputError, match=r"names os\.makedirs"):
+        reid_module("utils").FeatureExtractor(model_path=path, device="cpu")
 
 
 def upstream_layout(folder):
