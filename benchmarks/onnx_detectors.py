@@ -9,7 +9,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from ten_detectors import small_copy
+from step_detectors import small_copy
 
 import acshift_mm
 from acshift_mm.commands.export import Settings, export

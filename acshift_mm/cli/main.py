@@ -36,7 +36,8 @@ COMMANDS = (
 # The starts of other libraries' warnings, about which a user can do nothing.
 _HIDDEN_WARNINGS = (
     *("pkg_resources is deprecated", "Cython evaluation", "Image size", "torch.meshgrid:"),
-    *("'pin_memory' argument is set", "`torch.cuda.amp."),
+    *("'pin_memory' argument is set", "`torch.cuda.amp.", "`torch.jit.script` is deprecated"),
+    r"Warning: The \w+ is out of bounds",
 )
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 

@@ -12,8 +12,9 @@ from pycocotools import coco
 @contextmanager
 def quiet_reading() -> Iterator[None]:
     """Unlike a redirection of the output, this leaves the user's own prints alone."""
+    before = vars(coco).get("print", print)
     vars(coco)["print"] = lambda *_: None
     try:
         yield
     finally:
-        vars(coco).pop("print", None)
+        vars(coco)["print"] = before

@@ -14,6 +14,7 @@ from mmengine.registry import init_default_scope
 
 from ...backbones.shrunk import replace_layers, set_widths, widths_of, without_shifts
 from ...checkpoint.read import Checkpoint, Settings
+from ...compat.coco_prints import quiet_reading
 from ...compat.seeded_batches import seed_generators
 from ...config.job import Job
 from ...config.pipelines import read_with_our_loader
@@ -78,6 +79,7 @@ def _check_folder(plan: Plan, source: str) -> None:
         )
 
 
+@quiet_reading()
 def _batches(loader: ConfigDict, count: int) -> list[Settings]:
     """Each of one image."""
     dataset = DATASETS.build(loader.dataset)

@@ -93,8 +93,9 @@ def _warn_of_long_warm_up(cfg: Config, steps: int) -> None:
         warm_up = "start_factor" in scheduler and not scheduler.get("by_epoch", True)
         if warm_up and scheduler.get("end", 0) > steps / 3:
             say(
-                f"Warning: the warm-up takes {scheduler.end} steps, and the run has {steps}. For a "
-                "small data set, start from mask_rcnn_acnet_r50_fpn_quick.py."
+                f"Warning: the warm-up takes {scheduler.end} steps, and the run has {steps}. Train "
+                "for more epochs, or shorten the warm-up in param_scheduler. That of "
+                "mask_rcnn_acnet_r50_fpn_quick.py suits a hundred images or more."
             )
 
 

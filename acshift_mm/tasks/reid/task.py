@@ -7,6 +7,7 @@ import torch
 from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.dist import sync_random_seed
+from mmengine.logging import MMLogger
 from mmengine.runner import set_random_seed
 from torch import nn
 
@@ -19,6 +20,7 @@ from ...data.given_images import Picture
 from ...data.image_check import spread
 from ...data.images import to_bgr
 from ...engine import resume
+from ...engine.console import shorten_console
 from ...engine.device import current_device
 from ...engine.metrics import Outcome
 from ...engine.pairing import paired_building
@@ -133,6 +135,7 @@ def _read(root: str, data: Data, training: bool) -> Splits:
 
 def run(plan: Plan, work_dir: WorkDir) -> Outcome:
     cfg, job, tested = plan.cfg, plan.job, None if plan.job.training else plan.checkpoint
+    shorten_console(MMLogger.get_current_instance())
     data, settings = section(Data, cfg, "data"), section(Evaluation, cfg, "evaluation")
     if tested and "data" in (trained := tested.record.get("config", {})):
         # What shapes the embedding comes from the checkpoint.

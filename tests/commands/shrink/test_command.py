@@ -55,6 +55,7 @@ def test_the_table_holds_both_detectors_true_scores(shrunk, trained, tiny_config
     assert after["metrics"] == scores(shrunk) == scores(tmp_path)
     assert after["multiply_adds"] < before["multiply_adds"]
     printed = (shrunk / "printed.txt").read_text(encoding="utf-8")
+    assert "creating index" not in printed
     row = next(line for line in printed.splitlines() if line.startswith("box AP")).split()
     assert row[2:4] == [f"{each['metrics']['coco/bbox_mAP']:.3f}" for each in (before, after)]
     assert {name.partition(".")[0] for name in widths(shrunk)} == {

@@ -1,6 +1,6 @@
-"""Train ten of mmdet's detectors for a step with each family, and score each on two images.
+"""Train some of mmdet's detectors for a step with each family, and score each on two images.
 
-python benchmarks/ten_detectors.py COCO_FOLDER
+python benchmarks/step_detectors.py COCO_FOLDER [CONFIG …]
 """
 
 import argparse
@@ -25,18 +25,23 @@ CONFIGS = (
     "solov2_r50_fpn_1x_coco",
     "detr_r50_8xb2-150e_coco",
     "dino-4scale_r50_8xb2-12e_coco",
+    "rtmdet_tiny_8xb32-300e_coco",
+    "yolox_tiny_8xb8-300e_coco",
+    "mask-rcnn_swin-t-p4-w7_fpn_1x_coco",
+    "mask-rcnn_convnext-t-p4-w7_fpn_amp-ms-crop-3x_coco",
 )
 STARTS = {"acnet_r50": "hf://timm/resnet50.a1_in1k", "shift4c_r50": None}
 SHORT = {
     "train_cfg.max_epochs": 1,
-    **{f"{loop}_dataloader.dataset.indices": 2 for loop in ("train", "val")},
     **{f"{loop}_dataloader.num_workers": 0 for loop in ("train", "val")},
 }
 
 
-def small_copy(name: str, folder: str) -> str:
+def small_copy(name: str, folder: str, images: int | None = None) -> str:
     cfg = load_config(name)
     for step in dicts_in([cfg.train_dataloader, cfg.val_dataloader]):
+        if type_name(step) == "CocoDataset":
+            step.indices = images
         if type_name(step) == "Resize":
             step.scale = (448, 320)
         if type_name(step) == "RandomChoiceResize":
@@ -48,10 +53,13 @@ def small_copy(name: str, folder: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("coco", type=Path)
-    root, lines = parser.parse_args().coco, []
+    parser.add_argument("configs", nargs="*", default=CONFIGS)
+    arguments = parser.parse_args()
+    root, lines = arguments.coco, []
     with tempfile.TemporaryDirectory() as folder:
-        for name, (backbone, weights) in product(CONFIGS, STARTS.items()):
-            job = Job(small_copy(name, folder), None, Path(folder, "work"), backbone, weights, root)
+        for name, (backbone, weights) in product(arguments.configs, STARTS.items()):
+            config = small_copy(name, folder, images=2)
+            job = Job(config, None, Path(folder, "work"), backbone, weights, root)
             outcome = run(replace(job, cfg_options=SHORT))
             lines.append(
                 f"{name} {backbone}: {outcome.facts['steps']} step, {min(outcome.metrics)}"
