@@ -59,7 +59,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for name, (backbone, weights) in product(arguments.configs, STARTS.items()):
             config = small_copy(name, folder, images=2)
-            job = Job(config, None, Path(folder, "work"), backbone, weights, root)
+            job = Job(config, None, Path(folder, f"{name}_{backbone}"), backbone, weights, root)
             outcome = run(replace(job, cfg_options=SHORT))
             lines.append(
                 f"{name} {backbone}: {outcome.facts['steps']} step, {min(outcome.metrics)}"
