@@ -2,11 +2,18 @@
 
 import logging
 import sys
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
+# The starts of other libraries' warnings, about which a user can do nothing.
+_HIDDEN_WARNINGS = (
+    *("pkg_resources is deprecated", "Cython evaluation", "Image size", "torch.meshgrid:"),
+    *("'pin_memory' argument is set", "`torch.cuda.amp.", "`torch.jit.script` is deprecated"),
+    *(r"Warning: The \w+ is out of bounds", "Multi-processing start method"),
+)
 
 
 def rank() -> int:
@@ -22,6 +29,11 @@ def is_first_rank() -> bool:
 def say(message: str) -> None:
     if is_first_rank():
         print(message, flush=True)
+
+
+def hide_library_warnings() -> None:
+    """For a process of our own: a program that imports us keeps its filters."""
+    warnings.filterwarnings("ignore", "|".join(_HIDDEN_WARNINGS))
 
 
 @contextmanager

@@ -6,13 +6,13 @@ import io
 import logging
 import sys
 import threading
-import warnings
 from collections.abc import Sequence
 
 from ..compat import explained_imports
 from ..compat.missing_libraries import SetupError
 from ..compat.mmcv_ops import MissingOpError
 from ..errors import InputError
+from ..messages import hide_library_warnings
 from ..version import __version__
 from . import (
     benchmark,
@@ -32,12 +32,6 @@ from . import (
 COMMANDS = (
     *(train, test, infer, compare, distill, shrink, visualize),
     *(export, benchmark, config, run, doctor),
-)
-# The starts of other libraries' warnings, about which a user can do nothing.
-_HIDDEN_WARNINGS = (
-    *("pkg_resources is deprecated", "Cython evaluation", "Image size", "torch.meshgrid:"),
-    *("'pin_memory' argument is set", "`torch.cuda.amp.", "`torch.jit.script` is deprecated"),
-    r"Warning: The \w+ is out of bounds",
 )
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
@@ -63,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         subparser = commands.add_parser(name, help=summary, description=summary)
         command.add_arguments(subparser)
         subparser.set_defaults(command=command.run)
-    warnings.filterwarnings("ignore", "|".join(_HIDDEN_WARNINGS))
+    hide_library_warnings()
     _hide_failed_logs()
     if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name need not be valid text.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -23,7 +23,7 @@ from ...engine.device import choose_device
 from ...engine.work_dir import WorkDir
 from ...errors import InputError, format_list
 from ...files import write_json
-from ...messages import say
+from ...messages import hide_library_warnings, say
 from ...parent import exit_with_parent
 from ...tasks import IMAGE_TASKS, get_task, task_name
 from ..benchmark.measure import milliseconds, multiply_adds
@@ -74,6 +74,7 @@ def _check(cfg: Config, job: Job) -> None:
 
 
 def _run(job: Job) -> None:
+    hide_library_warnings()
     with planned(job) as (plan, work_dir):
         plan.compared = True
         outcome = get_task(plan.task).run(plan, work_dir)

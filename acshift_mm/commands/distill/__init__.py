@@ -10,12 +10,14 @@ from typing import Any
 import torch
 from mmengine.device import get_device
 from mmengine.dist import barrier, get_world_size
+from mmengine.logging import MMLogger
 
 from ...backbones.family import architecture
 from ...backbones.presets import build_backbone
 from ...checkpoint.read import Checkpoint, read_checkpoint
 from ...checkpoint.rescale import to_scale, typical_length
 from ...checkpoint.write import to_builtin_types
+from ...engine.console import shorten_console
 from ...engine.device import choose_device
 from ...engine.ranks import check_launcher, join_ranks
 from ...engine.speed import keep_freed_memory
@@ -87,6 +89,7 @@ def distill(settings: Settings) -> Path:
     choose_device(settings.device, settings.launcher, settings.amp)
     check_launcher(settings.launcher)
     join_ranks(settings.launcher, {})
+    shorten_console(MMLogger.get_current_instance())
     with WorkDir(settings.folder()).lock() as work_dir:
         return _distill(settings, work_dir)
 

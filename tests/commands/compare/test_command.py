@@ -20,9 +20,10 @@ def table(folder):
     return list(csv.DictReader((folder / "comparison.csv").read_text().splitlines()))
 
 
-def test_compare_resumes_and_holds_its_settings(tiny_config, shapes, tmp_path, capsys):
+def test_compare_resumes_and_holds_its_settings(tiny_config, shapes, tmp_path, capfd):
     flags = ["compare", tiny_config, "--data-root", shapes, "--work-dir", tmp_path, "--seeds", 1]
     assert cli(*flags, "--backbones", "resnet50") == 0
+    assert "UserWarning" not in capfd.readouterr().err
     first = (tmp_path / "resnet50/seed0/metrics.json").read_bytes()
     assert cli(*flags, "--backbones", "resnet50", "acnet_r50") == 0
     assert (tmp_path / "resnet50/seed0/metrics.json").read_bytes() == first
@@ -36,9 +37,9 @@ def test_compare_resumes_and_holds_its_settings(tiny_config, shapes, tmp_path, c
     }
     assert (tmp_path / "comparison.png").stat().st_size
     assert cli(*flags, "--backbones", "resnet50", "--amp") == 1
-    assert "another amp" in capsys.readouterr().err
+    assert "another amp" in capfd.readouterr().err
     assert cli(*flags, "--contender", "resnet50", "backbone=resnet18") == 1
-    assert "another backbone" in capsys.readouterr().err
+    assert "another backbone" in capfd.readouterr().err
 
 
 def test_contenders_have_their_own_weights_and_options(
