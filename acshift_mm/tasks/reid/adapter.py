@@ -27,7 +27,8 @@ def _stored_model(checkpoint: Checkpoint) -> Settings:
 def _trained(checkpoint: Checkpoint, num_classes: int, loss: str) -> ReidModel:
     """A classifier for another number of identities starts fresh."""
     config, state = checkpoint.record["config"], checkpoint.state_dict
-    model = ReidModel(**_stored_model(checkpoint) | dict(loss=loss), num_classes=num_classes)
+    settings: Settings = dict(_stored_model(checkpoint), loss=loss, num_classes=num_classes)
+    model = ReidModel(**settings)
     if is_new := len(state.get("classifier.weight", ())) != num_classes:
         fresh = {k: v for k, v in model.state_dict().items() if k.startswith("classifier.")}
         kept = {k: v for k, v in state.items() if not k.startswith("classifier.")}
