@@ -11,7 +11,7 @@ from timm.models import (
 )
 from torch import nn
 
-from ..backbones.family import PRESETS, Family, for_each_family
+from ..backbones.family import PRESETS, Family, depth_of, for_each_family
 from ..backbones.presets import default_weights
 from ..checkpoint.read import Settings
 
@@ -23,13 +23,13 @@ def _pretrained_cfgs(name: str) -> dict[str, Settings | PretrainedCfg]:
     """The first is the default."""
     if not default_weights(PRESETS[name]):
         return {name: PretrainedCfg(first_conv="conv1", classifier="fc", pool_size=(7, 7))}
-    sources = (default_weights(PRESETS[name], recipe) for recipe in ("a1", "tv"))
+    resnet = f"resnet{depth_of(PRESETS[name])}"
     # With the repository named, timm does not derive it from our model's name.
     return {
-        f"{name}.{repo.partition('.')[2]}": replace(
-            resolve_pretrained_cfg(repo.removeprefix("timm/")), hf_hub_id=repo
+        f"{name}.{tag}": replace(
+            resolve_pretrained_cfg(f"{resnet}.{tag}"), hf_hub_id=f"timm/{resnet}.{tag}"
         )
-        for repo in (source.removeprefix("hf://") for source in sources if source)
+        for tag in ("a1_in1k", "tv_in1k")
     }
 
 
