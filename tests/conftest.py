@@ -1,5 +1,7 @@
 import os
+import random
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -28,9 +30,18 @@ def gpu_path(monkeypatch):
     monkeypatch.setattr("acshift_mm.eager._HOST", None)
 
 
-@pytest.fixture(autouse=True)
-def seeded():
+@pytest.hookimpl(specname="pytest_runtest_call")
+def pytest_seed_test():
+    """A run without ``--seed`` draws its seed from NumPy's generator."""
+    random.seed(0)
+    np.random.seed(0)
     torch.manual_seed(0)
+
+
+@pytest.hookimpl(specname="pytest_fixture_setup")
+def pytest_seed_fixture():
+    """A shared fixture is made after whichever test its worker ran last."""
+    pytest_seed_test()
 
 
 @pytest.fixture(scope="session")

@@ -108,7 +108,8 @@ def test_an_adaptive_cspnext_keeps_its_outputs_and_learns(tmp_path):
 
 SMALL = """
 _base_ = "mmdet::rtmdet/rtmdet_tiny_8xb32-300e_coco.py"
-model = dict(backbone=dict(init_cfg=None), test_cfg=dict(max_per_img=10))
+head = dict(exp_on_reg=True)  # Else an untrained head's boxes may all have negative sizes.
+model = dict(backbone=dict(init_cfg=None), bbox_head=head, test_cfg=dict(max_per_img=10))
 load, pack = dict(type="LoadImageFromFile"), dict(type="PackDetInputs")
 resize = dict(type="Resize", scale=(64, 64))
 labels = dict(type="LoadAnnotations")
