@@ -3,6 +3,8 @@
 import logging
 import re
 
+from mmengine.logging import MMLogger
+
 _HIDDEN_STARTS = (
     *("Config:", "\n-----", "Hooks will be", "paramwise_options", "Distributed train"),
     *("Exp name:", "Checkpoints will be saved", "Saving checkpoint at", "Evaluating "),
@@ -15,6 +17,7 @@ _HIDDEN_PARTS = (
 _STEP = re.compile(
     r"(?:Epoch|Iter)\((train|val|test)\)\s*(?:\[\s*(\d+)\])?\[\s*(\d+/\d+)\](.*)", re.S
 )
+_LOSS_PART = re.compile(r"(?<= )loss_\w+: \S+")
 _DETAILS = re.compile(r"(mAP_(50|75|s|m|l)|_precision|time|memory)$")
 
 
@@ -41,9 +44,21 @@ def _shortened(message: str) -> str:
 
 
 class _Formatter(logging.Formatter):
+    _detailed_epoch: str | None = None
+
+    def _loss_parts(self, message: str) -> str:
+        """Once per epoch, which is enough to see a head that learns nothing."""
+        match = _STEP.match(message)
+        if not match or match[1] != "train" or (epoch := match[2] or "") == self._detailed_epoch:
+            return ""
+        self._detailed_epoch, parts = epoch, _LOSS_PART.findall(match[4])
+        return "  ".join(["\n", *parts]) if parts else ""
+
     def format(self, record: logging.LogRecord) -> str:
         level = "" if record.levelno <= logging.INFO else f"{record.levelname.title()}: "
-        return level + _shortened(super().format(record))
+        message = super().format(record)
+        short = _shortened(message)
+        return level + (message if short == message else short + self._loss_parts(message))
 
 
 def _is_shown(record: logging.LogRecord) -> bool:
@@ -51,8 +66,8 @@ def _is_shown(record: logging.LogRecord) -> bool:
     return not (message.startswith(_HIDDEN_STARTS) or any(p in message for p in _HIDDEN_PARTS))
 
 
-def shorten_console(logger: logging.Logger) -> None:
-    for handler in logger.handlers:
+def shorten_console(logger: logging.Logger | None = None) -> None:
+    for handler in (logger or MMLogger.get_current_instance()).handlers:
         if not isinstance(handler, logging.FileHandler):
             handler.addFilter(_is_shown)
             handler.setFormatter(_Formatter())

@@ -166,6 +166,9 @@ def test_the_console_is_short_and_the_log_is_whole(tiny_config, shapes, tmp_path
     said, (log,) = capsys.readouterr().out, (path.read_text() for path in tmp_path.glob("*/*.log"))
     loss = re.search(r"\[2\]\[4/4\].* loss: (\S+)", log)[1]
     assert f"\nepoch 2, step 4/4  loss {loss}  lr 2.7e-03  " in said and "\ntriangle  " in said
-    for noise in ("mmengine", "Average Recall", "loss_rpn_cls"):
+    for noise in ("mmengine", "Average Recall", "data_time"):
         assert noise not in said and noise in log
+    first_of_each_epoch = re.findall(r"\[2/4\].* loss_mask: (\S+)", log)
+    assert re.findall(r"loss_mask: (\S+)", said) == first_of_each_epoch
+    assert len(first_of_each_epoch) == 2
     assert "creating index" not in said

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from mmengine.device import get_device
 from mmengine.dist import barrier, get_world_size
-from mmengine.logging import MMLogger
 
 from ...backbones.family import architecture
 from ...backbones.presets import build_backbone
@@ -89,7 +88,7 @@ def distill(settings: Settings) -> Path:
     choose_device(settings.device, settings.launcher, settings.amp)
     check_launcher(settings.launcher)
     join_ranks(settings.launcher, {})
-    shorten_console(MMLogger.get_current_instance())
+    shorten_console()
     with WorkDir(settings.folder()).lock() as work_dir:
         return _distill(settings, work_dir)
 

@@ -7,7 +7,6 @@ import torch
 from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.dist import sync_random_seed
-from mmengine.logging import MMLogger
 from mmengine.runner import set_random_seed
 from torch import nn
 
@@ -135,7 +134,7 @@ def _read(root: str, data: Data, training: bool) -> Splits:
 
 def run(plan: Plan, work_dir: WorkDir) -> Outcome:
     cfg, job, tested = plan.cfg, plan.job, None if plan.job.training else plan.checkpoint
-    shorten_console(MMLogger.get_current_instance())
+    shorten_console()
     data, settings = section(Data, cfg, "data"), section(Evaluation, cfg, "evaluation")
     if tested and "data" in (trained := tested.record.get("config", {})):
         # What shapes the embedding comes from the checkpoint.
