@@ -95,8 +95,9 @@ class TriNetEngine(Engine):
             say(f"Warning: {message}")  # The classifier can still pull them apart.
         self.bare_model.zero_grad()
         self.scaler.scale(loss).backward()
-        for optimizer in self.optimizers.values():
-            self.scaler.step(optimizer)
+        with autocast(self.amp):  # For Muon's matrix products. Weights and momenta stay in float32.
+            for optimizer in self.optimizers.values():
+                self.scaler.step(optimizer)
         self.scaler.update()
         self.step += 1
         self._report(loss.item(), rate)

@@ -31,10 +31,10 @@ def orthogonalize(matrix: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
-    """Nesterov momentum, orthogonalized over each layer's filters."""
+    """Nesterov momentum, orthogonalized over each layer's filters, with decoupled weight decay."""
 
     def __init__(self, filters: Iterable[nn.Parameter], momentum: float = 0.9) -> None:
-        super().__init__(filters, dict(lr=0.0, momentum=momentum))
+        super().__init__(filters, dict(lr=0.0, momentum=momentum, weight_decay=0.0))
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -46,4 +46,5 @@ class Muon(torch.optim.Optimizer):
                 # With channels last, as the weights are stored, this needs no copy.
                 ahead = weight.grad.lerp(state["momentum"], group["momentum"]).movedim(1, -1)
                 update = orthogonalize(ahead.flatten(1)).reshape(ahead.shape).movedim(-1, 1)
+                weight.mul_(1 - group["lr"] * group["weight_decay"])
                 weight.sub_(update, alpha=group["lr"])

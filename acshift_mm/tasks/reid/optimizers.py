@@ -37,5 +37,7 @@ def set_rates(optimizers: Optimizers, schedule: Schedule, step: int) -> float:
     faster.update(lr=rate * schedule.norm_lr_factor, weight_decay=schedule.weight_decay)
     others.update(lr=rate, weight_decay=schedule.weight_decay)
     if "muon" in optimizers:
-        optimizers["muon"].param_groups[0]["lr"] = schedule.muon_lr * schedule.factor(step)
+        optimizers["muon"].param_groups[0].update(
+            lr=schedule.muon_lr * schedule.factor(step), weight_decay=schedule.muon_weight_decay
+        )
     return rate

@@ -50,11 +50,12 @@ class Schedule:
     save_every: int = 1000
     decay: str = "exponential"
     muon_lr: float = 0.0
+    muon_weight_decay: float = 0.0
 
     def __post_init__(self) -> None:
         choice("schedule.decay", self.decay, ("exponential", "linear"))
-        if self.muon_lr < 0:
-            raise InputError("schedule.muon_lr must be 0 or more.")
+        if min(self.muon_lr, self.muon_weight_decay) < 0:
+            raise InputError("schedule.muon_lr and muon_weight_decay must be 0 or more.")
         if min(self.steps, self.save_every) < 1 or not 0 <= self.decay_after < 1:
             raise InputError(
                 "schedule.steps and save_every must be 1 or more, and 0 <= decay_after < 1."

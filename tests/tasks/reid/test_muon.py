@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from acshift_mm.tasks.reid import muon
 from acshift_mm.tasks.reid.settings import Schedule
+from tests.helpers import relative_error
 
 
 @given(st.integers(0, 10**6), st.integers(1, 12), st.integers(1, 12))
@@ -19,16 +20,25 @@ def test_orthogonalizing_applies_the_polynomial_to_the_singular_values(seed, row
     torch.testing.assert_close(muon.orthogonalize(matrix), expected)
 
 
+@pytest.mark.parametrize("size", [1e-8, 1e6])
+def test_half_precision_changes_the_direction_little(size):
+    matrix = size * torch.randn(32, 288)
+    with torch.autocast("cpu"):
+        half = muon.orthogonalize(matrix)
+    assert 0 < relative_error([half], [muon.orthogonalize(matrix)]) < 0.03
+
+
 @pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="needs PyTorch 2.9")
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 @pytest.mark.parametrize("shape", [(8, 4, 3, 3), (16, 4, 1, 1)])
-def test_filters_move_as_pytorchs_muon_moves_their_matrix(shape, layout):
+@pytest.mark.parametrize("decay", [0, 0.5])
+def test_filters_move_as_pytorchs_muon_moves_their_matrix(shape, layout, decay):
     start = torch.randn(shape)
     filters = start.clone(memory_format=layout).requires_grad_()
     matrix = start.flatten(1).clone().requires_grad_()
     ours = muon.Muon([filters])
-    ours.param_groups[0]["lr"] = 0.1
-    theirs = torch.optim.Muon([matrix], lr=0.1, weight_decay=0, momentum=0.9, ns_steps=3)
+    ours.param_groups[0].update(lr=0.1, weight_decay=decay)
+    theirs = torch.optim.Muon([matrix], lr=0.1, weight_decay=decay, momentum=0.9, ns_steps=3)
     for gradient in torch.randn(4, *shape):
         filters.grad, matrix.grad = gradient.clone(memory_format=layout), gradient.flatten(1)
         ours.step()

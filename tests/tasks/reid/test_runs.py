@@ -91,6 +91,16 @@ def test_muon_resumes_exactly_and_cannot_be_switched(run, tmp_path, monkeypatch,
     assert resumed["backbone.layer2.0.conv2.global_out.weight"].any()
 
 
+def test_muons_weight_decay_shrinks_the_filters_under_amp(run, tmp_path):
+    def filters(decay):
+        flags = ["--work-dir", tmp_path / str(decay), "--seed", 0, "--amp", "--cfg-options", *MUON]
+        assert run("train", *flags, f"schedule.muon_weight_decay={decay}") == 0
+        return weights(tmp_path / f"{decay}/iter_6.pth")["backbone.conv1.weight"]
+
+    decayed = filters(10)
+    assert decayed.dtype == torch.float32 and decayed.norm() < 0.6 * filters(0).norm()
+
+
 def test_flip_and_stripes_go_with_the_checkpoint(run, people, tmp_path):
     assert run("train", "--cfg-options", "model.flip=True", *STRIPES) == 0
     trained, image = scores(tmp_path), Image.open(next(people.glob("query/*")))
