@@ -1,5 +1,6 @@
-"""What the first release stored still opens, scores and resumes. See write_files.py."""
+"""What releases stored still opens, scores and resumes. See write_files.py and write_exports.py."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+import acshift_mm
 from acshift_mm import ShiftResNet
 from tests.helpers import cli, opened, read_json, scores
 
@@ -137,3 +139,28 @@ def test_a_distillation_resumes(monkeypatch):
     )
     assert [point["step"] for point in now["progress"]] == [0, 2, 4]
     assert now["progress"][-1]["errors"] == pytest.approx(then["progress"][-1]["errors"], abs=0.02)
+
+
+EXPORTS = [f"{task}{kind}" for task in DATA for kind in ("_shared", ".onnx")]
+
+
+@pytest.mark.parametrize("name", [*EXPORTS, "shrunk/epoch_2.pth"])
+def test_shared_shrunk_and_onnx_models_give_their_stored_outputs(name):
+    task = next((task for task in DATA if task in name), "detection")
+    stem, flags = "exports/" + Path(name).parts[0].replace(".", "_"), data(task)
+    if "onnx" in name:
+        pytest.importorskip("onnxruntime")
+    images = Path(flags[1], "query" if task == "reid" else "val")
+    results = acshift_mm.load(f"exports/{name}", score_thr=0)(images)
+    for key, stored in np.load(f"{stem}.npz").items():
+        if key == "rows":
+            rows = [getattr(each, "scores", each) for each in results]
+            np.testing.assert_allclose(rows, stored, atol=1e-4)
+        elif key == "masks":
+            assert (results[0].masks[:3] != stored[:3]).sum() <= 0.01 * stored[:3].sum() > 0
+        else:
+            np.testing.assert_allclose(getattr(results[0], key)[:3], stored[:3], atol=0.01)
+    configs = {"shared": f"exports/{name}/config.py", "pth": "exports/shrunk/shrunk.py"}
+    config = configs.get(re.split("[._]", name)[-1], f"{task}.py")
+    assert cli("test", config, f"exports/{name}", *flags, "--work-dir", "scored") == 0
+    assert scores("scored") == pytest.approx(read_json(f"{stem}.json")["metrics"], abs=2e-3)

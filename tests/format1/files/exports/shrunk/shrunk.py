@@ -1,0 +1,334 @@
+custom_imports = dict(imports=[
+    'acshift_mm',
+])
+default_hooks = dict(
+    checkpoint=dict(
+        by_epoch=True, interval=1, max_keep_ckpts=1, type='CheckpointHook'),
+    logger=dict(interval=50, type='LoggerHook'))
+default_scope = 'mmdet'
+launcher = 'none'
+load_from = 'wide/epoch_20.pth'
+log_processor = dict(by_epoch=True, window_size=50)
+model = dict(
+    _scope_='mmdet',
+    backbone=dict(
+        base_channels=2,
+        depth=50,
+        frozen_stages=-1,
+        init_cfg=None,
+        norm_cfg=dict(requires_grad=True, type='BN'),
+        norm_eval=False,
+        num_stages=4,
+        out_indices=(
+            0,
+            1,
+            2,
+            3,
+        ),
+        style='pytorch',
+        type='ACNetResNet'),
+    base='MaskRCNN',
+    data_preprocessor=dict(
+        bgr_to_rgb=True,
+        mean=[
+            123.675,
+            116.28,
+            103.53,
+        ],
+        pad_mask=True,
+        pad_size_divisor=32,
+        std=[
+            58.395,
+            57.12,
+            57.375,
+        ],
+        type='DetDataPreprocessor'),
+    neck=dict(
+        in_channels=[
+            8,
+            16,
+            32,
+            64,
+        ],
+        norm_cfg=dict(num_groups=2, type='GN'),
+        num_outs=5,
+        out_channels=16,
+        type='FPN'),
+    roi_head=dict(
+        bbox_head=dict(
+            bbox_coder=dict(
+                target_means=[
+                    0.0,
+                    0.0,
+                    0.0,
+                    0.0,
+                ],
+                target_stds=[
+                    0.1,
+                    0.1,
+                    0.2,
+                    0.2,
+                ],
+                type='DeltaXYWHBBoxCoder'),
+            fc_out_channels=16,
+            in_channels=16,
+            loss_bbox=dict(loss_weight=1.0, type='L1Loss'),
+            loss_cls=dict(
+                loss_weight=1.0, type='CrossEntropyLoss', use_sigmoid=False),
+            num_classes=3,
+            reg_class_agnostic=False,
+            roi_feat_size=7,
+            type='Shared2FCBBoxHead'),
+        bbox_roi_extractor=dict(
+            featmap_strides=[
+                4,
+                8,
+                16,
+                32,
+            ],
+            out_channels=16,
+            roi_layer=dict(output_size=7, sampling_ratio=0, type='RoIAlign'),
+            type='SingleRoIExtractor'),
+        mask_head=dict(
+            conv_out_channels=16,
+            in_channels=16,
+            loss_mask=dict(
+                loss_weight=1.0, type='CrossEntropyLoss', use_mask=True),
+            norm_cfg=dict(num_groups=2, type='GN'),
+            num_classes=3,
+            num_convs=1,
+            type='FCNMaskHead'),
+        mask_roi_extractor=dict(
+            featmap_strides=[
+                4,
+                8,
+                16,
+                32,
+            ],
+            out_channels=16,
+            roi_layer=dict(output_size=14, sampling_ratio=0, type='RoIAlign'),
+            type='SingleRoIExtractor'),
+        type='StandardRoIHead'),
+    rpn_head=dict(
+        anchor_generator=dict(
+            ratios=[
+                0.5,
+                1.0,
+                2.0,
+            ],
+            scales=[
+                8,
+            ],
+            strides=[
+                4,
+                8,
+                16,
+                32,
+                64,
+            ],
+            type='AnchorGenerator'),
+        bbox_coder=dict(
+            target_means=[
+                0.0,
+                0.0,
+                0.0,
+                0.0,
+            ],
+            target_stds=[
+                1.0,
+                1.0,
+                1.0,
+                1.0,
+            ],
+            type='DeltaXYWHBBoxCoder'),
+        feat_channels=16,
+        in_channels=16,
+        loss_bbox=dict(loss_weight=1.0, type='L1Loss'),
+        loss_cls=dict(
+            loss_weight=1.0, type='CrossEntropyLoss', use_sigmoid=True),
+        type='RPNHead'),
+    test_cfg=dict(
+        rcnn=dict(
+            mask_thr_binary=0.5,
+            max_per_img=10,
+            nms=dict(iou_threshold=0.5, type='nms'),
+            score_thr=0.0),
+        rpn=dict(
+            max_per_img=30,
+            min_bbox_size=0,
+            nms=dict(iou_threshold=0.7, type='nms'),
+            nms_pre=1000)),
+    train_cfg=dict(
+        rcnn=dict(
+            assigner=dict(
+                ignore_iof_thr=-1,
+                match_low_quality=True,
+                min_pos_iou=0.5,
+                neg_iou_thr=0.5,
+                pos_iou_thr=0.5,
+                type='MaxIoUAssigner'),
+            debug=False,
+            mask_size=28,
+            pos_weight=-1,
+            sampler=dict(
+                add_gt_as_proposals=True,
+                neg_pos_ub=-1,
+                num=16,
+                pos_fraction=0.25,
+                type='RandomSampler')),
+        rpn=dict(
+            allowed_border=-1,
+            assigner=dict(
+                ignore_iof_thr=-1,
+                match_low_quality=True,
+                min_pos_iou=0.3,
+                neg_iou_thr=0.3,
+                pos_iou_thr=0.7,
+                type='MaxIoUAssigner'),
+            debug=False,
+            pos_weight=-1,
+            sampler=dict(
+                add_gt_as_proposals=False,
+                neg_pos_ub=-1,
+                num=256,
+                pos_fraction=0.5,
+                type='RandomSampler')),
+        rpn_proposal=dict(
+            max_per_img=30,
+            min_bbox_size=0,
+            nms=dict(iou_threshold=0.7, type='nms'),
+            nms_pre=2000)),
+    type='ShiftDetector',
+    widths=dict({
+        'backbone.layer4.1.conv2': 36,
+        'backbone.layer4.2.conv2': 36,
+        'neck.fpn_convs.0.conv': 36,
+        'neck.fpn_convs.1.conv': 36,
+        'neck.fpn_convs.2.conv': 36,
+        'neck.fpn_convs.3.conv': 36,
+        'roi_head.mask_head.convs.0.conv': 36,
+        'rpn_head.rpn_conv': 36
+    }))
+optim_wrapper = dict(
+    clip_grad=dict(max_norm=10),
+    optimizer=dict(lr=0.0002, type='AdamW', weight_decay=0.0),
+    type='OptimWrapper')
+param_scheduler = [
+    dict(by_epoch=False, end=30, start_factor=0.05, type='LinearLR'),
+    dict(by_epoch=False, type='CosineAnnealingLR'),
+]
+randomness = dict(seed=0)
+resume = False
+shrink = dict(budget=0.6, keep=[], original='7ed31419fe8a1f64')
+starting_weights = 'wide/epoch_20.pth'
+test_cfg = dict(_scope_='mmdet', type='TestLoop')
+test_dataloader = dict(
+    batch_size=1,
+    dataset=dict(
+        _scope_='mmdet',
+        ann_file='/tmp/run/data/shapes/annotations/instances_val.json',
+        backend_args=None,
+        data_prefix=dict(img='/tmp/run/data/shapes/val'),
+        data_root=None,
+        metainfo=dict(classes=(
+            'circle',
+            'square',
+            'triangle',
+        )),
+        pipeline=[
+            dict(type='LoadImageFromFile'),
+            dict(keep_ratio=True, scale=(
+                128,
+                128,
+            ), type='Resize'),
+            dict(type='PackDetInputs'),
+        ],
+        test_mode=True,
+        type='CocoDataset'),
+    drop_last=False,
+    num_workers=0,
+    persistent_workers=False,
+    sampler=dict(_scope_='mmdet', shuffle=False, type='DefaultSampler'))
+test_evaluator = dict(
+    _scope_='mmdet',
+    ann_file='/tmp/run/data/shapes/annotations/instances_val.json',
+    backend_args=None,
+    format_only=False,
+    metric=[
+        'bbox',
+        'segm',
+    ],
+    type='mmdet.CheckedCocoMetric')
+train_cfg = dict(
+    _scope_='mmdet',
+    max_epochs=2,
+    type='EpochBasedTrainLoop',
+    val_interval=100)
+train_dataloader = dict(
+    batch_sampler=dict(_scope_='mmdet', type='AspectRatioBatchSampler'),
+    batch_size=2,
+    dataset=dict(
+        _scope_='mmdet',
+        ann_file='/tmp/run/data/shapes/annotations/instances_train.json',
+        backend_args=None,
+        data_prefix=dict(img='/tmp/run/data/shapes/train'),
+        data_root=None,
+        filter_cfg=dict(filter_empty_gt=True, min_size=32),
+        metainfo=dict(classes=(
+            'circle',
+            'square',
+            'triangle',
+        )),
+        pipeline=[
+            dict(type='LoadImageFromFile'),
+            dict(type='LoadAnnotations', with_bbox=True, with_mask=True),
+            dict(keep_ratio=True, scale=(
+                128,
+                128,
+            ), type='Resize'),
+            dict(type='PackDetInputs'),
+        ],
+        type='CocoDataset'),
+    num_workers=0,
+    persistent_workers=False,
+    sampler=dict(_scope_='mmdet', shuffle=True, type='DefaultSampler'))
+val_cfg = dict(_scope_='mmdet', type='ValLoop')
+val_dataloader = dict(
+    batch_size=1,
+    dataset=dict(
+        _scope_='mmdet',
+        ann_file='/tmp/run/data/shapes/annotations/instances_val.json',
+        backend_args=None,
+        data_prefix=dict(img='/tmp/run/data/shapes/val'),
+        data_root=None,
+        metainfo=dict(classes=(
+            'circle',
+            'square',
+            'triangle',
+        )),
+        pipeline=[
+            dict(type='LoadImageFromFile'),
+            dict(keep_ratio=True, scale=(
+                128,
+                128,
+            ), type='Resize'),
+            dict(type='PackDetInputs'),
+        ],
+        test_mode=True,
+        type='CocoDataset'),
+    drop_last=False,
+    num_workers=0,
+    persistent_workers=False,
+    sampler=dict(_scope_='mmdet', shuffle=False, type='DefaultSampler'))
+val_evaluator = dict(
+    _scope_='mmdet',
+    ann_file='/tmp/run/data/shapes/annotations/instances_val.json',
+    backend_args=None,
+    format_only=False,
+    metric=[
+        'bbox',
+        'segm',
+    ],
+    type='mmdet.CheckedCocoMetric')
+visualizer = dict(name='visualizer', type='DetLocalVisualizer')
+work_dir = 'shrunk'
