@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from .backbones.acnet import ACNetResNet
     from .backbones.adapt import make_adaptive
     from .backbones.shift import ShiftResNet
-    from .commands.load import load
-    from .commands.swap_config import swap_backbone
+    from .config.swap_config import swap_backbone
+    from .deploy.load import load
 
 # ACNetConv is public too. It needs the graph extra, so `import *` leaves it out.
 __all__ = ["ACNetResNet", "ShiftResNet", "__version__", "load", "make_adaptive", "swap_backbone"]
@@ -25,11 +25,11 @@ _HOMES = {
     "AdaptiveBackbone": ".backbones.adapt",
     "AdaptiveCNN": ".backbones.adapt",
     "ACNetConv": ".layers.graph",
-    "load": ".commands.load",
+    "load": ".deploy.load",
     "PlainResNet": ".backbones.resnet",
     "make_adaptive": ".backbones.adapt",
     "ShiftResNet": ".backbones.shift",
-    "swap_backbone": ".commands.swap_config",
+    "swap_backbone": ".config.swap_config",
 }
 
 

@@ -14,7 +14,7 @@ _HOST = "cpu"  # Tests name another, to take the path of a GPU with real values.
 
 
 def is_eager(x: Tensor) -> bool:
-    """False where a compiler, tracer, FLOP counter or forward-mode AD needs standard operators."""
+    """Return False if a compiler, tracer, FLOP counter or forward-mode AD needs standard ops."""
     return (
         not _is_compiling()
         and type(x) is Tensor
@@ -26,7 +26,7 @@ def is_eager(x: Tensor) -> bool:
 
 
 def fx_leaf(forward: Forward) -> Forward:
-    """``torch.fx`` records one call of the module, as it does for PyTorch's own layers."""
+    """Make ``torch.fx`` record the module as one call, as it does PyTorch's own layers."""
 
     @wraps(forward)
     def run(self: nn.Module, x: Tensor | fx.Proxy, *more: object) -> Tensor | fx.Proxy:
@@ -38,12 +38,12 @@ def fx_leaf(forward: Forward) -> Forward:
 
 
 def on_accelerator(x: Tensor) -> bool:
-    """There, the number of operators counts for more than their passes over memory."""
+    """Tell whether ``x`` is off the CPU, where operator count matters more than memory passes."""
     return x.device.type != _HOST
 
 
 def is_hooked(module: nn.Module) -> bool:
-    """A module with hooks or a patched ``forward`` has to be called: no kernel may stand in."""
+    """Tell whether hooks or a patched ``forward`` forbid a kernel to stand in for the module."""
     return bool(
         module._forward_hooks
         or module._forward_pre_hooks

@@ -1,9 +1,10 @@
 """Read users' text, and write files that are whole or absent whenever the process is killed."""
 
+import errno
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from PIL.Image import Image
@@ -50,3 +51,33 @@ def write_json(path: Path, content: object, indent: int | None = 2) -> None:
 def save_picture(path: Path, picture: Image) -> None:
     with atomic(path) as partial:
         picture.save(partial, format="jpeg", quality=95)
+
+
+@contextmanager
+def growing_list(path: Path) -> Iterator[Callable[[object], None]]:
+    """Give a function that appends to a JSON list. The file is valid after each call."""
+    write_text(path, "[\n]\n")
+    with path.open("rb+", buffering=0) as file:
+        end = 1
+
+        def append(entry: object) -> None:
+            nonlocal end
+            line = b"," * (end > 1) + b"\n" + json.dumps(entry).encode()
+            file.seek(end)
+            if file.write(line + b"\n]\n") < len(line) + 3:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
+            end += len(line)
+
+        try:
+            yield append
+        finally:  # An entry that did not fit on the disk is taken back.
+            file.seek(end)
+            file.write(b"\n]\n")
+            file.truncate()
+
+
+def read_json(path: Path) -> object:
+    """Return None for a file that is missing or no JSON."""
+    with suppress(OSError, ValueError):
+        return json.loads(path.read_bytes())
+    return None

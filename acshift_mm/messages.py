@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
+from .urls import without_secrets
+
 T = TypeVar("T")
 # The starts of other libraries' warnings, about which a user can do nothing.
 _HIDDEN_WARNINGS = (
@@ -17,7 +19,7 @@ _HIDDEN_WARNINGS = (
 
 
 def rank() -> int:
-    """In the process group, or 0 without one: a task of a Slurm array is no rank."""
+    """Return the rank in the process group, or 0 without one: a Slurm array's task is no rank."""
     group = sys.modules.get("torch.distributed")
     return group.get_rank() if group and group.is_available() and group.is_initialized() else 0
 
@@ -28,11 +30,11 @@ def is_first_rank() -> bool:
 
 def say(message: str) -> None:
     if is_first_rank():
-        print(message, flush=True)
+        print(without_secrets(message), flush=True)
 
 
 def hide_library_warnings() -> None:
-    """For a process of our own: a program that imports us keeps its filters."""
+    """Hide library warnings. Call it in our own processes only: importers keep their filters."""
     warnings.filterwarnings("ignore", "|".join(_HIDDEN_WARNINGS))
 
 
@@ -47,14 +49,14 @@ def without_logging() -> Iterator[None]:
 
 
 def progress(items: Iterable[T], what: str, count: int) -> Iterable[T]:
-    """``items``, with a progress bar once they have taken two seconds."""
+    """Wrap ``items`` in a progress bar that appears after two seconds."""
     from tqdm import tqdm
 
     return tqdm(items, what, count, delay=2, mininterval=1, unit="", disable=not is_first_rank())
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
-    """Aligned columns: names to the left, figures to the right."""
+    """Format rows as aligned columns: names to the left, figures to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows

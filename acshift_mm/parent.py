@@ -6,7 +6,7 @@ import threading
 
 
 def exit_with_parent() -> None:
-    """However the parent ends, SIGKILL included. Checkpoints are atomic, so nothing is damaged."""
+    """Exit when the parent ends, even by SIGKILL. Checkpoints are atomic, so none is damaged."""
 
     def watch() -> None:
         if parent := multiprocessing.parent_process():

@@ -13,12 +13,13 @@ from statistics import mean
 from matplotlib.figure import Figure
 
 import acshift_mm
-from acshift_mm.commands.benchmark.measure import milliseconds
-from acshift_mm.commands.export import Settings, export
 from acshift_mm.data.image_check import spread
 from acshift_mm.data.image_files import images_in
+from acshift_mm.deploy.export import export
+from acshift_mm.engine.costs import milliseconds
 from acshift_mm.messages import table
 from acshift_mm.tasks.detection.task import HEADLINE
+from acshift_mm.tree import Settings
 
 images, plot, *given = sys.argv[1:]
 folders = {label: paths.split(",") for label, _, paths in (text.rpartition("=") for text in given)}

@@ -12,10 +12,10 @@ import torch
 from torchvision.transforms import CenterCrop, Compose, Normalize, Resize, ToTensor
 
 from acshift_mm.checkpoint.read import read_checkpoint
-from acshift_mm.commands.distill.teacher import load_teacher
-from acshift_mm.config.stored import stored_backbone
+from acshift_mm.compress.distill.teacher import load_teacher
 from acshift_mm.data.image_files import images_in
 from acshift_mm.data.images import read_image
+from acshift_mm.saved.model import SavedModel
 
 IMAGENETTE = {
     **dict(n01440764=0, n02102040=217, n02979186=482, n03000684=491, n03028079=497),
@@ -46,14 +46,14 @@ def among_ten(scores):
 
 wanted = {}
 for source in sys.argv[2:]:
-    weights = read_checkpoint(source)
-    teacher = weights.record["distillation"]["teacher"]
+    weights = SavedModel.read(source)
+    teacher = weights.record.distillation["teacher"]
     state = read_checkpoint(teacher).state_dict
     if teacher not in wanted:
         scores = logits(load_teacher(teacher).net, state)
         wanted[teacher] = scores.argmax(1, keepdim=True)
         print(f"{teacher}: {len(paths)} images.{among_ten(scores)}")
-    scores = logits(stored_backbone(weights.backbone, weights), state)
+    scores = logits(weights.trained_backbone(weights.backbone()), state)
     hits = scores.topk(5)[1] == wanted[teacher]
     first, five = hits[:, 0].float().mean(), hits.any(1).float().mean()
     print(f"{source}: first for {first:.3f}, in the top 5 for {five:.3f}.{among_ten(scores)}")

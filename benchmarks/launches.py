@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten
 
-from acshift_mm.commands.benchmark.contenders import Contender
 from acshift_mm.messages import table
+from acshift_mm.study.benchmark.contenders import Contender
 
 PEERS = {
     "torchvision:resnet50": ("acnet_r50",),

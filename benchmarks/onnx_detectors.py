@@ -12,11 +12,12 @@ import numpy as np
 from step_detectors import small_copy
 
 import acshift_mm
-from acshift_mm.commands.export import Settings, export
-from acshift_mm.commands.run import run
 from acshift_mm.config.job import Job
-from acshift_mm.config.loading import dicts_in, load_config
+from acshift_mm.config.loading import load_config
 from acshift_mm.data.image_files import list_images
+from acshift_mm.deploy.export import export
+from acshift_mm.tasks.run import run
+from acshift_mm.tree import Settings, dicts_in
 
 BACKBONES = {
     "faster-rcnn_r50_fpn_1x_coco": "resnet50",

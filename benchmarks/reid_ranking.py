@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from acshift_mm.compat.torchreid_layouts import reid_module
-from acshift_mm.engine.metrics import peak_memory_mb
+from acshift_mm.engine.device import peak_memory_mb
 from acshift_mm.tasks.reid.crops import Crop
-from acshift_mm.tasks.reid.ranking import distance_rows, evaluate
+from acshift_mm.tasks.reid.ranking import distance_rows, score_queries
 from acshift_mm.tasks.reid.reranking import reranked_rows
 from acshift_mm.tasks.reid.settings import Evaluation
 
@@ -28,7 +28,7 @@ def main() -> None:
     (queries, query), (held, gallery) = side(centres, 3368), side(centres, 15913)
     theirs = reid_module("metrics.rank").evaluate_py
     before, start = peak_memory_mb(), time.perf_counter()
-    scores = evaluate(reranked_rows(queries, held, Evaluation(True)), query, gallery)
+    scores = score_queries(reranked_rows(queries, held, Evaluation(True)), query, gallery).means()
     print(f"re-ranked: {time.perf_counter() - start:.1f} s, mAP {scores['mAP']:.4f}")
     print(f"peak memory: {peak_memory_mb()} MB, of which {before} MB before")
 
@@ -36,7 +36,7 @@ def main() -> None:
     distances = np.concatenate(rows)
     labels = [np.array([crop[i] for crop in part]) for i in (1, 2) for part in (query, gallery)]
     start = time.perf_counter()
-    scores = evaluate(rows, query, gallery)
+    scores = score_queries(rows, query, gallery).means()
     middle = time.perf_counter()
     mean_ap = theirs(distances, *labels, 50, False)[1]
     ours, others = middle - start, time.perf_counter() - middle

@@ -10,9 +10,10 @@ from itertools import product
 from pathlib import Path
 
 from acshift_mm.backbones.family import type_name
-from acshift_mm.commands.run import run
 from acshift_mm.config.job import Job
-from acshift_mm.config.loading import dicts_in, load_config
+from acshift_mm.config.loading import load_config
+from acshift_mm.tasks.run import run
+from acshift_mm.tree import dicts_in
 
 CONFIGS = (
     "faster-rcnn_r50_fpn_1x_coco",

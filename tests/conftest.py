@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 
@@ -22,6 +23,12 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--device", help="for tests/device, which then compile with Inductor too")
+
+
+def pytest_collection_finish():
+    """mmengine collects garbage for each data set, and would search every imported module."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture
@@ -140,7 +147,7 @@ def teacher_file(shapes, tmp_path_factory):
     """A narrow ResNet-50, with the norm statistics of the drawn images."""
     from acshift_mm.backbones.resnet import PlainResNet
     from acshift_mm.checkpoint.known_weights import RGB
-    from acshift_mm.commands.distill.crops import Crops, split_images
+    from acshift_mm.data.crops import Crops, split_images
     from tests.helpers import as_if_trained
 
     torch.manual_seed(0)

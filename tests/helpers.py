@@ -11,11 +11,9 @@ import torch
 from torch import nn
 
 from acshift_mm.cli.main import main
-from acshift_mm.ops import support
 
 ROOT = Path(__file__).parents[1]
 
-needs_kernels = pytest.mark.skipif(support.describe() != "fused C++", reason=support.describe())
 needs_compile = pytest.mark.skipif(torch.__version__ < "2.4", reason="needs PyTorch 2.4")
 
 TINY_DETECTOR = f"""

@@ -3,8 +3,8 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from ..checkpoint.read import Settings
 from ..layers.branches import BRANCHES
+from ..tree import Settings
 from .adapt import FORM_ARGS, AdaptiveBackbone, Form
 from .family import Family, register_family
 from .skeleton import ResNetSkeleton

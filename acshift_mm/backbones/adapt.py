@@ -21,7 +21,6 @@ _ANY_SIZE = (7, 7)
 
 
 def _norm_before(parent: nn.Module, name: str) -> nn.Module | None:
-    """The last norm that ``parent`` lists before its child ``name``."""
     norm = None
     for other, child in parent.named_children():
         if other == name:
@@ -32,7 +31,7 @@ def _norm_before(parent: nn.Module, name: str) -> nn.Module | None:
 
 
 def _spatial_children(parent: nn.Module) -> list[str]:
-    """Plain and deformable 3×3 convolutions. Others, which may rescale their weights, stay."""
+    """Name the plain and deformable 3×3 children. Other kinds may rescale their weights."""
     return [
         name
         for name, child in parent.named_children()
@@ -145,8 +144,9 @@ def _build(base: str, arguments: Mapping[str, object]) -> nn.Module:
     return MODELS.build(dict(arguments, type=base))
 
 
-class AdaptiveBackbone:
-    """ACNet over a library's own ResNet or ResNeXt, with its groups, DCN and plugins.
+# This and the next are factories, named as the types that configs give.
+def AdaptiveBackbone(base: str, connection: str = "dataset", **arguments: Any) -> nn.Module:
+    """Build ACNet over a library's own ResNet or ResNeXt, with its groups, DCN and plugins.
 
     The result is an instance of ``base``, so that the library treats it as its own.
 
@@ -160,19 +160,14 @@ class AdaptiveBackbone:
         >>> type(backbone.layer1[0].conv2).__name__
         'AdaptiveConv2d'
     """
-
-    def __new__(cls, base: str, connection: str = "dataset", **arguments: Any) -> nn.Module:  # type: ignore[misc]
-        form = Form(
-            connection, **{key: arguments.pop(key) for key in FORM_ARGS if key in arguments}
-        )
-        _refuse_lossy(form, "A backbone with groups, DCN or plugins")
-        resnet = _build(base, arguments)
-        form.adapt_stages(resnet)
-        return resnet
+    form = Form(connection, **{key: arguments.pop(key) for key in FORM_ARGS if key in arguments})
+    _refuse_lossy(form, "A backbone with groups, DCN or plugins")
+    form.adapt_stages(resnet := _build(base, arguments))
+    return resnet
 
 
-class AdaptiveCNN:
-    """Any convolutional backbone with adaptive 3×3s, which its own checkpoints fit unchanged.
+def AdaptiveCNN(base: str, connection: str = "dataset", **arguments: object) -> nn.Module:
+    """Build any convolutional backbone with adaptive 3×3s. Its own checkpoints still fit.
 
     The result is an instance of ``base``, so that the library treats it as its own.
 
@@ -186,6 +181,4 @@ class AdaptiveCNN:
         >>> type(backbone.stage2[0].conv).__name__
         'AdaptiveConv2d'
     """
-
-    def __new__(cls, base: str, connection: str = "dataset", **arguments: object) -> nn.Module:  # type: ignore[misc]
-        return make_adaptive(_build(base, arguments), connection)
+    return make_adaptive(_build(base, arguments), connection)

@@ -24,7 +24,7 @@ def choice(name: str, value: T, allowed: Collection[T]) -> T:
 
 
 def unsupported(others: Mapping[str, Any]) -> list[str]:
-    """Those of the arguments we lack that would change the network."""
+    """Return the names of the arguments that we lack and that would change the network."""
     return [
         name
         for name, value in others.items()
@@ -38,13 +38,13 @@ def refuse_others(backbone: str, others: Mapping[str, Any]) -> None:
 
 
 def pretrained_entry(init_cfg: Any) -> dict[str, Any] | None:
-    """The entry of ``init_cfg`` that names a checkpoint."""
+    """Return the entry of ``init_cfg`` that names a checkpoint, or None."""
     entries = init_cfg if isinstance(init_cfg, list | tuple) else [init_cfg or {}]
     return next((entry for entry in entries if "checkpoint" in entry), None)
 
 
 def refuse_frozen_random(frozen_stages: int, norm_eval: bool, norm_cfg: Mapping[str, Any]) -> None:
-    """For a backbone that is about to train from random weights."""
+    """Refuse frozen stages or norms in a backbone that is about to train from random weights."""
     frozen = [f"frozen_stages={frozen_stages}"] if frozen_stages >= 0 else []
     if norm_eval and "BN" in str(norm_cfg.get("type")).replace("BatchNorm", "BN"):
         frozen.append("norm_eval=True")

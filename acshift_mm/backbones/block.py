@@ -10,12 +10,10 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor, fx, nn
-from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
+from torch.utils.checkpoint import checkpoint
 
-from ..checkpoint.read import Settings
-from ..eager import is_eager
 from ..layers.strided import SAFE_CHANNELS, NarrowConv2d
-from ..ops import fusable
+from ..tree import Settings
 
 Block = TypeVar("Block", bound="ResidualBlock")
 
@@ -37,7 +35,7 @@ class BlockSpec:
 
     @property
     def strides(self) -> tuple[int, int]:
-        """Of a bottleneck's first two convolutions."""
+        """Return the strides of a bottleneck's first two convolutions."""
         return (1, self.stride) if self.style == "pytorch" else (self.stride, 1)
 
 
@@ -52,14 +50,14 @@ def conv(
 
 
 def named_norm(norm_cfg: Settings, channels: int, number: int | str = "") -> tuple[str, nn.Module]:
-    """A norm and mmdet's name for it, such as ``bn1`` or ``gn1``."""
+    """Return mmdet's name for a norm, such as ``bn1`` or ``gn1``, and the new norm."""
     from mmcv.cnn import build_norm_layer
 
     return build_norm_layer(norm_cfg, channels, postfix=number)
 
 
 def average_pool(stride: int) -> nn.AvgPool2d:
-    """Pools to the size that a strided convolution gives: odd sizes round up."""
+    """Build a pool with a strided convolution's output size: odd sizes round up."""
     return nn.AvgPool2d(stride, ceil_mode=True, count_include_pad=False)
 
 
@@ -71,11 +69,7 @@ def checkpointed(forward: Callable[[Block, Tensor], Tensor]) -> Callable[[Block,
         if not (self.with_cp and torch.is_grad_enabled()) or isinstance(x, fx.Proxy):
             return forward(self, x)
         # The re-entrant form clashes with DDP, and skips blocks whose input is frozen.
-        if not is_eager(x):
-            return checkpoint(forward, self, x, use_reentrant=False)
-        # An early stop would come before a fused last norm has updated its statistics.
-        with set_checkpoint_early_stop(False):
-            return checkpoint(forward, self, x, use_reentrant=False)
+        return checkpoint(forward, self, x, use_reentrant=False)
 
     return run
 
@@ -135,7 +129,6 @@ class Bottleneck(ResidualBlock):
             conv(spec.width, spec.out_channels),
         )
 
-    @fusable
     @checkpointed
     def forward(self, x: Tensor) -> Tensor:
         a = self.relu(self.norm1(self.conv1(x)))
@@ -155,7 +148,6 @@ class BasicBlock(ResidualBlock):
             conv(spec.width, spec.out_channels, 3),
         )
 
-    @fusable
     @checkpointed
     def forward(self, x: Tensor) -> Tensor:
         a = self.relu(self.norm1(self.conv1(x)))

@@ -55,9 +55,9 @@ def _fold_norm(layer: nn.Conv2d | FoldedConv2d, norm: _BatchNorm) -> nn.Module:
 
 @torch.no_grad()
 def fold(module: nn.Module) -> None:
-    """In place, for a ResNet in evaluation mode, which lists each norm after its convolution.
-
-    A norm stays where it has no running statistics, or follows a layer whose degrees vary.
+    """Fold batch norms and ACNet's constant degrees into the convolutions, in place. ``module`` is
+    a ResNet in evaluation mode, which lists each norm after its convolution. A norm stays where it
+    has no running statistics, or follows a layer whose degrees vary.
     """
     before = ""
     for name, child in list(module.named_children()):
@@ -74,7 +74,7 @@ def fold(module: nn.Module) -> None:
 
 
 def fold_for_runtimes(module: nn.Module) -> None:
-    """``fold`` for the backbone, and the shifts that ONNX Runtime and OpenVINO run fastest."""
+    """Fold the backbone, and use the depthwise shifts that ONNX Runtime and OpenVINO run best."""
     fold(getattr(module, "backbone", module))
     for layer in module.modules():
         if type(layer) is Shift and layer.offsets:

@@ -10,7 +10,7 @@ from functools import cached_property
 
 from torch import nn
 
-from ..checkpoint.read import Settings
+from ..tree import Settings
 from .arguments import choice
 
 # Where the libraries' own ResNets have other defaults than our classes.
@@ -36,7 +36,7 @@ class Family:
             else a value that is equal for networks whose weights fit one another.
         default_depth: For a class whose signature does not give it.
         aliases: Other types that name these networks.
-        wrapper: A class that builds the family over a library's own ResNet or ResNeXt.
+        wrapper: A factory that builds the family over a library's own ResNet or ResNeXt.
     """
 
     network: type[nn.Module]
@@ -46,7 +46,7 @@ class Family:
     block_kind: Callable[[Settings], Hashable] = lambda settings: None
     default_depth: Callable[[Settings], int] | None = None
     aliases: tuple[str, ...] = ()
-    wrapper: type | None = None
+    wrapper: Callable[..., nn.Module] | None = None
 
     @property
     def name(self) -> str:
@@ -54,7 +54,7 @@ class Family:
 
     @cached_property
     def defaults(self) -> Settings:
-        """From the signatures of the class and of its bases."""
+        """Return the default arguments in the signatures of the class and of its bases."""
         constructors = (vars(base).get("__init__") for base in reversed(self.network.__mro__))
         return {
             name: parameter.default
@@ -91,13 +91,13 @@ def for_each_family(listener: Callable[[Family], None]) -> None:
 
 
 def qualified_type(component: Settings) -> str:
-    """A config's ``type`` as text, whether it is a string or a class."""
+    """Return a config's ``type`` as text, whether it is a string or a class."""
     kind = component.get("type", "")
     return kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}"
 
 
 def type_name(component: Settings) -> str:
-    """A config's ``type`` without scope or module."""
+    """Return a config's ``type`` without scope or module."""
     return qualified_type(component).rpartition(".")[2]
 
 
@@ -120,7 +120,7 @@ def family_of_module(backbone: nn.Module) -> Family | None:
 
 
 def is_ours(settings: Settings) -> bool:
-    """Whether ``type`` names a class of this package, and not a library's own ResNet."""
+    """Tell whether ``type`` names a class of this package, and not a library's own ResNet."""
     family = family_of(settings)
     return family is not None and type_name(settings) not in family.aliases
 
@@ -135,7 +135,7 @@ def depth_of(settings: Settings) -> int:
 
 
 def architecture(settings: Settings) -> Settings:
-    """The type, the depth and the family's other choices. Equal for two spellings of a network."""
+    """Return the type, depth and non-default choices, equal for all spellings of a network."""
 
     def comparable(value: object) -> object:
         if not isinstance(value, list | tuple):
@@ -161,7 +161,7 @@ def describe(settings: Settings) -> str:
 
 
 def block_kind(settings: Settings) -> Hashable:
-    """None where a ResNet's weights fit."""
+    """Return a key that is equal for blocks with interchangeable weights, or None for ResNet's."""
     family = family_of(settings)
     kind = family and family.block_kind(family.with_defaults(settings))
     return (family.name, kind) if family and kind else None

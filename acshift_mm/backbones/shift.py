@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 from ..layers.shift import NEIGHBORHOODS, Shift
-from ..ops import fusable
+from ..ops.reshift import shifted_conv
 from .arguments import choice
 from .block import BlockSpec, ResidualBlock, average_pool, checkpointed, conv
 from .family import Family, register_family
@@ -47,13 +47,12 @@ class ShiftBlock(ResidualBlock):
 class MultiShiftBlock(ShiftBlock):
     """A shift before each convolution, and an inner residual around the second."""
 
-    @fusable
     @checkpointed
     def forward(self, x: Tensor) -> Tensor:
-        a = self.pool2(self.relu(self.norm1(self.conv1(self.shift(self.pool1(x))))))
-        b = self.norm2(self.conv2(self.shift(a)))
+        a = self.pool2(self.relu(self.norm1(shifted_conv(self.shift, self.conv1, self.pool1(x)))))
+        b = self.norm2(shifted_conv(self.shift, self.conv2, a))
         b += a
-        y = self.drop_path(self.norm3(self.conv3(self.shift(self.relu(b)))))
+        y = self.drop_path(self.norm3(shifted_conv(self.shift, self.conv3, self.relu(b))))
         y += self.downsample(self.shortcut_pool(x))
         return self.relu(y)
 
@@ -61,11 +60,10 @@ class MultiShiftBlock(ShiftBlock):
 class SingleShiftBlock(ShiftBlock):
     """A shift and a 1×1 convolution in place of the bottleneck's 3×3."""
 
-    @fusable
     @checkpointed
     def forward(self, x: Tensor) -> Tensor:
         a = self.pool2(self.relu(self.norm1(self.conv1(self.pool1(x)))))
-        b = self.relu(self.norm2(self.conv2(self.shift(a))))
+        b = self.relu(self.norm2(shifted_conv(self.shift, self.conv2, a)))
         y = self.drop_path(self.norm3(self.conv3(b)))
         y += self.downsample(self.shortcut_pool(x))
         return self.relu(y)

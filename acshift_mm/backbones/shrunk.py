@@ -5,17 +5,17 @@ from collections.abc import Mapping
 from mmengine.registry import MODELS
 from torch import nn
 
-from ..checkpoint.read import Settings
 from ..errors import InputError
 from ..layers.adaptive import AdaptiveConv2d, is_plain
 from ..layers.shift_conv import ShiftConv2d
+from ..tree import Settings
 from .family import type_name
 
 Spatial = nn.Conv2d | AdaptiveConv2d
 
 
 def is_within(name: str, part: str) -> bool:
-    """Whether the module ``name`` is the module ``part``, or inside it."""
+    """Tell whether the module ``name`` is the module ``part``, or inside it."""
     return f"{name}.".startswith(f"{part}.")
 
 
@@ -34,7 +34,7 @@ def _has_shift_form(conv: nn.Module) -> bool:
 
 
 def replaceable(model: nn.Module) -> dict[str, Spatial]:
-    """Dense 3×3 convolutions that pad to keep their size, and ACNet's layers around such."""
+    """Return, by name, the dense, size-keeping 3×3 convolutions and ACNet's layers around such."""
     return {
         name: layer
         for name, layer in model.named_modules()
@@ -51,7 +51,7 @@ def shift_form(layer: Spatial, width: int | None, bias: bool = True) -> ShiftCon
 
 
 def replace_layers(model: nn.Module, new: Mapping[Spatial, ShiftConv2d]) -> None:
-    """Under each of its names, where heads share a layer."""
+    """Replace layers in place. A layer that several heads share is replaced in each."""
     for name, layer in list(model.named_modules(remove_duplicate=False)):
         if isinstance(layer, Spatial) and layer in new:
             parent, _, child = name.rpartition(".")
@@ -60,7 +60,7 @@ def replace_layers(model: nn.Module, new: Mapping[Spatial, ShiftConv2d]) -> None
 
 
 def use_shifts(model: nn.Module, widths: Mapping[str, int]) -> None:
-    """At random weights. Of two names that cover a layer, the longer one counts."""
+    """Put untrained shift layers in the parts that ``widths`` names. The longest name wins."""
     layers = replaceable(model)
     new: dict[Spatial, ShiftConv2d] = {}
     for part in sorted(widths, key=len):
@@ -74,7 +74,7 @@ def use_shifts(model: nn.Module, widths: Mapping[str, int]) -> None:
 
 
 def shift_or_conv(*args: object, width: int | None = None, **kwargs: object) -> nn.Module:
-    """What ``conv_cfg=dict(type="ShiftConv2d")`` builds, from the arguments of ``nn.Conv2d``.
+    """Build the layer for ``conv_cfg=dict(type="ShiftConv2d")`` from ``nn.Conv2d``'s arguments.
 
     A ``conv_cfg`` covers all of a part's convolutions. Those without a shift form stay plain.
     """
@@ -82,8 +82,8 @@ def shift_or_conv(*args: object, width: int | None = None, **kwargs: object) -> 
     return shift_form(conv, width, conv.bias is not None) if _has_shift_form(conv) else conv
 
 
-class ShiftDetector:
-    """An mmdet detector with shifts in the parts that ``widths`` names, ``conv_cfg`` or not.
+def ShiftDetector(base: str, widths: Mapping[str, int], **arguments: object) -> nn.Module:
+    """Build an mmdet detector with shifts in the parts that ``widths`` names.
 
     The result is an instance of ``base``, so that mmdet treats it as its own.
 
@@ -93,20 +93,18 @@ class ShiftDetector:
             ``width`` of each ``ShiftConv2d`` that replaces a 3×3 convolution there.
         **arguments: Those of ``base``.
     """
-
-    def __new__(cls, base: str, widths: Mapping[str, int], **arguments: object) -> nn.Module:  # type: ignore[misc]
-        detector = MODELS.build(dict(arguments, type=base, _scope_="mmdet"))
-        use_shifts(detector, widths)
-        return detector
+    detector = MODELS.build(dict(arguments, type=base, _scope_="mmdet"))
+    use_shifts(detector, widths)
+    return detector
 
 
 def widths_of(model: Settings) -> dict[str, int]:
-    """Of a config's ``model``. Empty for a detector that is no ``ShiftDetector``."""
+    """Return the shift widths in a config's ``model``: empty unless it is a ``ShiftDetector``."""
     return dict(model["widths"]) if type_name(model) == ShiftDetector.__name__ else {}
 
 
 def base_type(model: Settings) -> str:
-    return model["base"] if type_name(model) == ShiftDetector.__name__ else model["type"]
+    return model["base"] if type_name(model) == ShiftDetector.__name__ else model.get("type", "")
 
 
 def set_widths(model: Settings, widths: Mapping[str, int]) -> None:
@@ -115,7 +113,7 @@ def set_widths(model: Settings, widths: Mapping[str, int]) -> None:
 
 
 def without_shifts(model: Settings) -> Settings:
-    """In place: the ``model`` that ``set_widths`` was given."""
+    """Undo ``set_widths`` in place, and return ``model``."""
     if widths_of(model):
         model["type"] = model.pop("base")
         del model["widths"]

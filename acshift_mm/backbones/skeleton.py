@@ -11,12 +11,11 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..checkpoint.read import META_KEY, State, read_checkpoint
 from ..errors import InputError
-from ..ops import supports_input
+from ..urls import without_secrets
 from .arguments import choice, pretrained_entry, refuse_frozen_random, refuse_others
 from .block import BasicBlock, BlockSpec, Bottleneck, ResidualBlock, conv, named_norm
 from .deploy import fold
 from .family import family_of_module
-from .stage import Stage, run_in_turn
 from .weights import load_backbone
 
 BASIC_DEPTHS = (18, 32, 34)
@@ -33,7 +32,7 @@ DEPTHS = {
 
 
 def expansion(depth: int) -> int:
-    """How many times as wide as its inside a block's output is."""
+    """Return the ratio of a block's output width to its inner width."""
     return 1 if depth in BASIC_DEPTHS else 4
 
 
@@ -55,8 +54,6 @@ class ResNetSkeleton(BaseModule):
     ``cifar_stem`` is one 3×3 convolution with no stride and no pooling.
     ``strides``, ``dilations`` and ``out_indices`` default to ResNet's first ``num_stages``.
     """
-
-    _awaits_weights = False  # For a backbone that was pickled without it.
 
     def __init__(
         self,
@@ -138,7 +135,7 @@ class ResNetSkeleton(BaseModule):
                 )
                 blocks.append(self._block(spec))
                 channels = spec.out_channels
-            self.add_module(name, Stage(*blocks))
+            self.add_module(name, nn.Sequential(*blocks))
         self.feat_dim = channels
         self.zero_init_residual = zero_init_residual
         self._freeze()
@@ -150,7 +147,7 @@ class ResNetSkeleton(BaseModule):
         return BasicBlock(spec) if self.depth in BASIC_DEPTHS else Bottleneck(spec)
 
     def _add_stem(self, in_channels: int, channels: int) -> list[str]:
-        """Returns the names of its modules, which are mmdet's and torchvision's."""
+        """Add the stem, and return its modules' names, which are mmdet's and torchvision's."""
         stem: dict[str, nn.Module] = {}
         if self.deep_stem:
             widths, layers = (in_channels, channels // 2, channels // 2, channels), []
@@ -193,7 +190,7 @@ class ResNetSkeleton(BaseModule):
                 nn.init.zeros_(block.get_parameter(f"{block.norm_names[-1]}.weight"))
 
     def _save_to_state_dict(self, destination: State, prefix: str, keep_vars: bool) -> None:
-        """Other programs' checkpoints then say, too, what their shapes cannot."""
+        """Add the arguments that shapes cannot tell to the metadata, whichever program saves."""
         super()._save_to_state_dict(destination, prefix, keep_vars)
         family, metadata = family_of_module(self), getattr(destination, "_metadata", {})
         if family and family.weight_args and prefix[:-1] in metadata:
@@ -206,15 +203,12 @@ class ResNetSkeleton(BaseModule):
         super()._load_from_state_dict(state, prefix, *rest)
 
     def _warn_of_unloaded_weights(self) -> None:
-        """They are not loaded here: that would overwrite weights that were copied in by hand."""
+        """Warn once. Loading the weights here would overwrite any that were copied in by hand."""
         if weights := pretrained_entry(self.init_cfg):
             self._awaits_weights = False
-            warnings.warn(
-                f"{type(self).__name__} is running on random weights: {weights['checkpoint']} has "
-                "not been loaded. Call init_weights() first.",
-                RuntimeWarning,
-                stacklevel=2,
-            )
+            source = without_secrets(str(weights["checkpoint"]))
+            message = f"{type(self).__name__} is running on random weights: {source} has not been"
+            warnings.warn(f"{message} loaded. Call init_weights() first.", RuntimeWarning, 2)
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
         if self._awaits_weights:
@@ -222,17 +216,17 @@ class ResNetSkeleton(BaseModule):
         # A Runner loads `load_from` after init_weights, so only now is a random start certain.
         if self._random_start and self.training:
             refuse_frozen_random(self.frozen_stages, self.norm_eval, self.norm_cfg)
-        # The kernels give channels-last. Callers get the format that they would get without them.
-        nchw = supports_input(x) and x.is_contiguous() and next(self.parameters()).is_contiguous()
         x, maps = self.run_stem(x), []
         for stage, name in enumerate(self.res_layers):
             x = getattr(self, name)(x)
             if stage in self.out_indices:
-                maps.append(x.contiguous() if nchw else x)
+                maps.append(x)
         return tuple(maps)
 
     def run_stem(self, x: Tensor) -> Tensor:
-        return run_in_turn([getattr(self, name) for name in self.stem_layers], x)
+        for name in self.stem_layers:
+            x = getattr(self, name)(x)
+        return x
 
     def switch_to_deploy(self) -> None:
         """Fold batch norms and ACNet's degrees into the convolutions, for inference only."""

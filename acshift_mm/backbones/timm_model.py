@@ -7,9 +7,10 @@ from timm.models.resnet import BasicBlock, Bottleneck
 from torch import nn
 
 from ..checkpoint.known_weights import RGB
-from ..checkpoint.read import Checkpoint, Settings, State, read_checkpoint
+from ..checkpoint.read import Checkpoint, State, read_checkpoint
 from ..errors import InputError
 from ..messages import say
+from ..tree import Settings
 from .arguments import choice
 from .family import depth_of
 from .presets import build_backbone, preset
@@ -25,7 +26,7 @@ _GEOMETRIES: dict[int, Settings] = {
 
 
 class TimmResNet(ResNet):
-    """Beside ``preset_name``, the arguments are those of timm's ``ResNet``."""
+    """timm's ``ResNet`` with the stages of ``preset_name``. The other arguments are timm's."""
 
     def __init__(
         self,

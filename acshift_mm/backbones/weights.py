@@ -17,6 +17,7 @@ from ..checkpoint.match import (
 from ..checkpoint.read import Checkpoint
 from ..errors import InputError, format_list
 from ..layers.adaptive import AdaptiveConv2d
+from ..urls import without_secrets
 from .family import block_kind, family_of, family_of_module
 
 
@@ -77,7 +78,7 @@ def load_backbone(backbone: nn.Module, checkpoint: Checkpoint, prefix: str | Non
     kinds = sorted({re.sub(r"^layer\d\.\d+\.|\.(weight|bias)$", "", key) for key in new})
     others = [] if prefix else [repr(each.rstrip(".")) for each in other_backbones(checkpoint)]
     print_log(
-        f"Loaded {len(state)} backbone tensors from {checkpoint.source}. "
+        f"Loaded {len(state)} backbone tensors from {without_secrets(checkpoint.source)}. "
         + (f"New: {len(new)} ({format_list(kinds, 8)})." if new else "None is new.")
         + (f" Not needed: {format_list(unused, 2)}." if unused else "")
         + (f" It also holds {format_list(others)}, for init_cfg.prefix." if others else ""),
@@ -86,7 +87,7 @@ def load_backbone(backbone: nn.Module, checkpoint: Checkpoint, prefix: str | Non
 
 
 def _branch_keys(model: nn.Module) -> set[str]:
-    """What adaptive layers add to their convolutions. It starts so that their outputs are kept."""
+    """Return the keys that adaptive layers add, whose initial values leave outputs unchanged."""
     return {
         f"{name}.{key}"
         for name, layer in model.named_modules()

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlparse
 
 import torch
 
-from ..errors import InputError
+from ..errors import InputError, first_line
 
 # What a folder or a repository stands for.
 WEIGHTS_FILE = "model.safetensors"
@@ -24,7 +24,7 @@ _HUB_NAME = re.compile(
 
 
 def zoo(scheme: str) -> dict[str, str] | None:
-    """mmengine's table of names and URLs for ``scheme://``, if it has one."""
+    """Return mmengine's table of names and URLs for ``scheme://``, or None."""
     from mmengine.runner import checkpoint
 
     tables = {
@@ -46,7 +46,7 @@ def _from_hub(name: re.Match[str]) -> Path:
 
 
 def _from_url(url: str, unique_name: bool) -> Path:
-    """Model zoos' names are unique, and share torch's cache. Two ``best.pth`` must not."""
+    """Download into torch's cache, in a folder per URL unless the name is unique, as in a zoo."""
     folder = Path(torch.hub.get_dir(), "checkpoints")
     if not unique_name:
         folder /= hashlib.sha256(url.encode()).hexdigest()[:16]
@@ -58,7 +58,7 @@ def _from_url(url: str, unique_name: bool) -> Path:
 
 
 def fetch(source: str | Path) -> Path:
-    """``source`` is a file, a folder, a URL, a zoo's name or ``hf://OWNER/REPO[@REVISION][/FILE]``."""
+    """Return the local file for a path, folder, URL, zoo name or ``hf://`` name, downloading it."""
     scheme, separator, name = str(source).partition("://")
     if not separator:
         path = Path(source).expanduser()
@@ -79,5 +79,8 @@ def fetch(source: str | Path) -> Path:
             return _from_hub(on_hub)
         return _from_url(urls[name], unique_name=not scheme.startswith("http"))
     except Exception as error:  # Each HTTP client has errors of its own.
-        reason = str(error).strip().partition("\n")[0][:160].rstrip(".")
-        raise InputError(f"Could not download {source}: {reason}. {_OFFLINE}") from error
+        reason, parts = str(error), urlparse(str(source))
+        for secret in filter(None, (parts.query, parts.password)):  # It may quote them alone.
+            reason = reason.replace(secret, "…").replace(unquote(secret), "…")
+        reason = first_line(ValueError(reason))
+        raise InputError(f"Could not download {source}: {reason}. {_OFFLINE}") from None

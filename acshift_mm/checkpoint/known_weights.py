@@ -3,22 +3,32 @@
 import re
 from dataclasses import dataclass
 from pathlib import PurePosixPath
+from typing import TypedDict
 from urllib.parse import urlparse
 
 from .fetch import zoo
-from .read import Settings, State
+from .read import State
 
-RGB: Settings = dict(mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.375], bgr_to_rgb=True)
-CAFFE: Settings = dict(mean=[103.53, 116.28, 123.675], std=[1.0, 1.0, 1.0], bgr_to_rgb=False)
-_BGR_SCALED: Settings = CAFFE | dict(std=[57.375, 57.12, 58.395])
-_DETECTRON: Settings = CAFFE | dict(mean=[102.9801, 115.9465, 122.7717])
+
+class Preprocessing(TypedDict, total=False):
+    """The pixels that a network takes, in the terms of mmdet's data preprocessor."""
+
+    mean: list[float]
+    std: list[float]
+    bgr_to_rgb: bool
+
+
+RGB = Preprocessing(mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.375], bgr_to_rgb=True)
+CAFFE = Preprocessing(mean=[103.53, 116.28, 123.675], std=[1.0, 1.0, 1.0], bgr_to_rgb=False)
+_BGR_SCALED = CAFFE | Preprocessing(std=[57.375, 57.12, 58.395])
+_DETECTRON = CAFFE | Preprocessing(mean=[102.9801, 115.9465, 122.7717])
 
 
 @dataclass(frozen=True)
 class KnownWeights:
-    """``preprocessing`` is in mmdet's terms. ``style`` is that of mmdet's ResNet."""
+    """What weights were trained with. ``style`` is the argument of mmdet's ResNet."""
 
-    preprocessing: Settings
+    preprocessing: Preprocessing
     style: str = "pytorch"
 
 
@@ -45,7 +55,7 @@ def _file_name(source: str) -> str:
 
 
 def _zoo_name(source: str) -> str:
-    """A zoo's URL, or a copy under its file name, which ends in a hash, is that zoo's entry."""
+    """Return the zoo name for a zoo's URL or a copy under its hashed name, or else ``source``."""
     scheme, _, name = source.partition("://")
     if scheme in ("open-mmlab", "openmmlab"):
         return f"open-mmlab://{_RENAMED.get(name, name)}"
@@ -63,12 +73,12 @@ def known_weights(source: str) -> KnownWeights | None:
 
 
 def imagenet_weights(depth: int, recipe: str = "a1") -> str | None:
-    """The ResNet that starts a network where the user names none. "tv" is torchvision's."""
+    """Return the default ResNet weights of this depth, or None. Recipe "tv" is torchvision's."""
     return f"hf://timm/resnet{depth}.{recipe}_in1k" if depth in (18, 34, 50, 101) else None
 
 
 def at_other_depth(source: str, old: int, new: int) -> str | None:
-    """The sibling of a model zoo's ResNet, if it has one."""
+    """Return the source of a model zoo's ResNet at the depth ``new``, or None if it has none."""
     sibling, count = re.subn(rf"(?:(?<=resnet)|(?<=resnext)){old}(?!\d)", str(new), source)
     scheme, _, name = sibling.partition("://")
     exists = name in (zoo(scheme) or {}) or re.fullmatch(r"hf://timm/\w+\.(a\d|tv2?)_in1k", sibling)
@@ -76,8 +86,8 @@ def at_other_depth(source: str, old: int, new: int) -> str | None:
 
 
 def seems_trained_on_raw_pixels(backbone: State) -> bool | None:
-    """A guess from the first norm: pixels not divided by their std give it 3,000 times the
-    variance. None where it has no statistics, as in Caffe-era files, which fold them away.
+    """Guess whether pixels were not divided by their std, which gives the first norm 3,000 times
+    the variance. Return None without statistics, as in Caffe-era files, which fold them away.
     """
     if "conv1.weight" not in backbone or "bn1.running_var" not in backbone:
         return None

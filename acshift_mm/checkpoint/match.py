@@ -14,7 +14,7 @@ _RESNET_KEY = re.compile(
 
 
 def is_resnet_key(key: str) -> bool:
-    """Whether a plain ResNet has this tensor too. The others may start fresh."""
+    """Tell whether a plain ResNet has this tensor too. The others may start fresh."""
     return bool(_RESNET_KEY.match(key))
 
 
@@ -23,7 +23,7 @@ def backbone_prefixes(state: State) -> list[str]:
 
 
 def other_backbones(checkpoint: Checkpoint) -> list[str]:
-    """The prefixes of those beside the file's main network, such as a moving average of it."""
+    """Return the prefixes of backbones beside the main network, such as its moving average."""
     return backbone_prefixes(tensors_in(checkpoint.extras))
 
 
@@ -32,7 +32,7 @@ def _words(prefix: str) -> list[str]:
 
 
 def _named_by(prefix: str, main: list[str], others: list[str], key: str | None) -> list[str]:
-    """Those with this very prefix, or else those that it begins. The main key may be left out."""
+    """Return the prefixes that equal ``prefix``, or else start with it. It may omit ``key``."""
     names = [(_words(each), each) for each in main + others]
     names += [(_words(f"{key}.{each}"), each) for each in main if key]
     wanted = _words(prefix)
@@ -42,7 +42,7 @@ def _named_by(prefix: str, main: list[str], others: list[str], key: str | None) 
 
 
 def backbone_state(checkpoint: Checkpoint, prefix: str | None = None) -> State:
-    """The backbone's tensors without their prefix, and without any neck or head."""
+    """Return the backbone's tensors without their prefix, and without any neck or head."""
     state, source = tensors_in(checkpoint.extras) | checkpoint.state_dict, checkpoint.source
     main, others = backbone_prefixes(checkpoint.state_dict), other_backbones(checkpoint)
     if not (main or others):
@@ -68,7 +68,7 @@ def backbone_state(checkpoint: Checkpoint, prefix: str | None = None) -> State:
 
 
 def _shortcut_starts(keys: State) -> dict[str, int]:
-    """Where each shortcut's convolution stands: libraries differ in whether a pool precedes it."""
+    """Map shortcuts that start with a pool, as in some libraries, to their convolution's index."""
     pattern = re.compile(r"(.*downsample\.)2\.weight")
     return {match[1]: 1 for key in keys if (match := pattern.fullmatch(key))}
 
@@ -95,7 +95,7 @@ def translate_keys(state: State, own: State) -> State:
 
 
 def misfits(state: State, own: State) -> list[str]:
-    """The keys that both have, in different shapes."""
+    """Return the keys that both state dicts have, in different shapes."""
     return [key for key in own if key in state and state[key].shape != own[key].shape]
 
 

@@ -12,7 +12,7 @@ _DEPTH = 4
 
 
 def without_wrappers(key: object) -> str:
-    """Further into a key, ``module`` is a name like any other."""
+    """Strip leading ``module`` and ``_orig_mod`` from a key. Further in, they are plain names."""
     parts = str(key).split(".")
     while parts and parts[0] in WRAPPERS:
         del parts[0]
@@ -20,7 +20,7 @@ def without_wrappers(key: object) -> str:
 
 
 def state_dicts(node: object, depth: int = _DEPTH) -> Iterator[tuple[str, dict]]:
-    """Each dict with tensors at or below ``node``, with its dotted prefix. No optimiser's."""
+    """Yield the dotted prefix and each dict of tensors at or below ``node``, but no optimiser's."""
     if isinstance(node, list | tuple):
         node = {index: item for index, item in enumerate(node) if isinstance(item, dict)}
     if not isinstance(node, dict) or "param_groups" in node or depth < 0:
@@ -34,7 +34,7 @@ def state_dicts(node: object, depth: int = _DEPTH) -> Iterator[tuple[str, dict]]
 
 
 def tensors_in(node: object) -> dict[str, Tensor]:
-    """As one state dict, with the keys that lead to each tensor in front of its own."""
+    """Flatten the tensors below ``node`` into one state dict, keyed by their dotted paths."""
     return {
         prefix + without_wrappers(key): value
         for prefix, found in state_dicts(node)
@@ -44,7 +44,7 @@ def tensors_in(node: object) -> dict[str, Tensor]:
 
 
 def main_key(loaded: dict) -> str | None:
-    """The key that holds the file's network: a usual one, or the only one with weights."""
+    """Return the key of the file's network: a usual one, the only one with weights, or None."""
     if usual := next((key for key in _USUAL_KEYS if tensors_in(loaded.get(key))), None):
         return usual
     if any(isinstance(value, Tensor) and "." in str(key) for key, value in loaded.items()):

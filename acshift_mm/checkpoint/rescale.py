@@ -1,6 +1,7 @@
 """Bring a network's convolutions to one scale, without changing what it computes."""
 
 from itertools import pairwise
+from statistics import median_low
 from typing import Any
 
 import torch
@@ -11,13 +12,16 @@ from ..layers.adaptive import AdaptiveConv2d
 
 
 def _scalable(model: nn.Module) -> list[tuple[Any, Any]]:
-    """Convolutions and their batch norms, which must be listed right after them."""
+    """Return the bias-free convolutions paired with the batch norms listed right after them."""
     return [
         (conv, norm)
         for parent in model.modules()
         for conv, norm in pairwise(parent.children())
         if isinstance(conv, nn.Conv2d | AdaptiveConv2d) and isinstance(norm, _BatchNorm)
-        if hasattr(conv, "weight") and conv.bias is None
+        if hasattr(conv, "weight")
+        and conv.bias is None
+        and norm.affine
+        and norm.track_running_stats
     ]
 
 
@@ -26,10 +30,8 @@ def _squared_length(conv: Any) -> Tensor:
 
 
 def typical_length(model: nn.Module) -> float:
-    """Of the filters before batch norms: the median layer's."""
-    return (
-        float(torch.stack([_squared_length(conv) for conv, _ in _scalable(model)]).median()) ** 0.5
-    )
+    """Return the filters' length in the median layer before a batch norm, or 0 without any."""
+    return median_low([float(_squared_length(conv)) for conv, _ in _scalable(model)] or [0]) ** 0.5
 
 
 @torch.no_grad()
@@ -53,5 +55,5 @@ def to_scale(model: nn.Module, length: float) -> None:
 
 
 def to_unit_scale(model: nn.Module) -> None:
-    """A length of 1, about that of torchvision's, so one learning rate fits all checkpoints."""
+    """Scale filters to length 1, near torchvision's, so one learning rate fits all checkpoints."""
     to_scale(model, 1)

@@ -7,19 +7,19 @@ from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor
 
-from ..errors import InputError
+from ..errors import DivergedError
 from ..files import atomic
+from ..tree import NAME_KEYS, Settings, map_texts
+from ..urls import without_secrets
 from ..version import __version__
-from .header import to_header
-from .read import FORMAT_VERSION, META_KEY, Settings, State
+from .read import FORMAT_VERSION, META_KEY, State
 
 
 def to_builtin_types(value: object) -> Any:
-    """``value`` as containers, numbers, text and CPU tensors. Other objects become None."""
+    """Convert ``value`` to containers, numbers, text and CPU tensors. Other objects become None."""
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, Tensor):
@@ -38,26 +38,20 @@ def all_finite(tensors: Iterable[Tensor]) -> bool:
 
 
 def with_record(meta: Settings, record: Settings) -> Settings:
+    """Return ``meta`` with ``record`` in it, as builtin types and without credentials."""
     record = record | dict(format_version=FORMAT_VERSION, version=__version__)
-    return to_builtin_types(meta | {META_KEY: record})
-
-
-def write_safetensors(path: Path, state_dict: State, record: Settings, meta: Settings) -> None:
-    # The format has no layouts, and no two names for one tensor.
-    tensors = {k: v.clone(memory_format=torch.contiguous_format) for k, v in state_dict.items()}
-    header = {"format": "pt", META_KEY: to_header(with_record(meta, record))}
-    with atomic(path) as partial:
-        partial.write_bytes(safetensors.torch.save(tensors, header))
+    content = to_builtin_types(meta | {META_KEY: record})
+    return map_texts(content, without_secrets, skip=(*NAME_KEYS, "cfg"))
 
 
 def write_checkpoint(
     path: Path, state_dict: State, record: Settings, meta: Settings, extras: Settings
 ) -> None:
-    """``record`` is what the file says about itself, and ``extras`` what resuming needs."""
+    """Write finite weights atomically, with their ``record`` and the ``extras`` for resuming."""
     state = copy.copy(state_dict)  # With its _metadata, which holds the modules' versions.
     tensors = {key: v.cpu().contiguous() for key, v in state.items() if isinstance(v, Tensor)}
     if not all_finite(tensors.values()):
-        raise InputError(
+        raise DivergedError(
             f"A weight became NaN or infinite, so {path} was not written. The likely cause is too "
             "high a learning rate: lower it, or warm up for longer."
         )

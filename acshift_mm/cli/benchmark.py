@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from .options import add_speed_options, positive
+from .options import add_speed_options, from_flags, positive
 
 
 def _size(text: str) -> tuple[int, int]:
@@ -39,7 +39,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..commands.benchmark import Settings, benchmark
+    from ..study.benchmark import Benchmark, benchmark
 
-    given = {k: v for k, v in vars(arguments).items() if k != "command" and v is not None}
-    benchmark(Settings(**given))
+    benchmark(from_flags(Benchmark, arguments))

@@ -31,8 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..commands.compare import compare
-    from ..commands.compare.contenders import contenders_from
+    from ..study.compare import compare
+    from ..study.compare.contenders import contenders_from
 
     contenders = contenders_from(arguments.backbones, arguments.contender)
     compare(job_from(arguments), contenders, arguments.seeds)

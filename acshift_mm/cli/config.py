@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..commands.swap_config import write_config
+    from ..config.swap_config import write_config
 
     choices = (arguments.backbone, arguments.backbone_weights, arguments.cfg_options)
     print(f"Wrote {write_config(arguments.config, *choices, arguments.output)}")

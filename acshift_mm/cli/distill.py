@@ -3,31 +3,12 @@
 import argparse
 from pathlib import Path
 
-from .options import add_cfg_options, add_device, add_launcher
+from .options import add_cfg_options, add_device, add_launcher, from_flags, number
 
-
-def _count(text: str) -> int:
-    if int(text) < 0:
-        raise argparse.ArgumentTypeError(f"{text} is not 0 or more")
-    return int(text)
-
-
-def _batch_size(text: str) -> int:
-    if int(text) < 2:
-        raise argparse.ArgumentTypeError(f"batch norms need 2 crops or more, not {text}")
-    return int(text)
-
-
-def _size(text: str) -> int:
-    if int(text) not in range(64, 513, 32):
-        raise argparse.ArgumentTypeError(f"{text} is not a multiple of 32 from 64 to 512")
-    return int(text)
-
-
-def _rate(text: str) -> float:
-    if not 0 < float(text) <= 1:
-        raise argparse.ArgumentTypeError(f"{text} is not above 0 and at most 1")
-    return float(text)
+_count = number(int, lambda n: n >= 0, "0 or more")
+_batch_size = number(int, lambda n: n >= 2, "the 2 crops or more that batch norms need")
+_size = number(int, range(64, 513, 32).__contains__, "a multiple of 32 from 64 to 512")
+_rate = number(float, lambda x: 0 < x <= 1, "above 0 and at most 1")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +31,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..commands.distill import Settings, distill
+    from ..compress.distill import Distillation, distill
 
-    given = {key: value for key, value in vars(arguments).items() if value is not None}
-    distill(Settings(**{k: v for k, v in given.items() if k not in ("command", "local_rank")}))
+    distill(from_flags(Distillation, arguments))

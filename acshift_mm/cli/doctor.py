@@ -4,11 +4,11 @@ import argparse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
+    """Add nothing: the command takes no arguments."""
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from ..commands.doctor import examine
+    from ..study.doctor import examine
 
     facts, problems = examine()
     for name, value in facts.items():

@@ -4,7 +4,14 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from .options import add_coco_options, add_device, job_from
+from .options import (
+    add_coco_options,
+    add_device,
+    add_vouching_config,
+    fraction,
+    from_flags,
+    job_from,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,19 +24,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--backbone-only", action="store_true", help="leave out a classifier's or re-ID head"
     )
     add("--int8", action="store_true", help="quantise, and print the score before and after")
+    add("--max-loss", type=fraction, help="of its score, what int8 may lose (default: 0.02)")
     add("--data-root", type=Path, metavar="DIR", help="for --int8: the data set, as for train")
-    add("--config", help="for a checkpoint that another program saved, or with custom modules")
+    add_vouching_config(parser)
     add_device(parser, "cpu; the file is checked against PyTorch there")
     add_coco_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..commands.export import Settings, export
+    from ..deploy.export import Export, export
 
-    names = ("checkpoint", "out", "format", "whole_model", "backbone_only", "int8", "config")
-    flags = {name: getattr(arguments, name) for name in (*names, "device")}
-    export(
-        Settings(
-            **flags, data=replace(job_from(arguments), config="", checkpoint=None, device=None)
-        )
-    )
+    data = replace(job_from(arguments), config="", checkpoint=None, device=None)
+    export(from_flags(Export, arguments, data=data))

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from .options import add_device, fraction, positive
+from .options import add_device, add_vouching_config, fraction, from_flags, positive
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,15 +11,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("checkpoint", help="a file, a shared folder, a URL or an ONNX file")
     add("images", nargs="+", type=Path, help="image files, folders of them, or videos")
     add("--out-dir", type=Path, default=Path("outputs"), help="default: outputs")
-    add("--score-thr", type=fraction, default=0.3, help="the lowest score to keep (default: 0.3)")
+    add("--score-thr", type=fraction, help="the lowest score to keep (default: 0.3)")
     add("--gallery", nargs="+", type=Path, default=[], help="re-ID: images to find matches in")
     add("--top-k", type=positive, default=10, help="the most results per image (default: 10)")
-    add("--config", help="for a checkpoint that another program saved, or with custom modules")
+    add_vouching_config(parser)
     add_device(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..commands.infer import infer
-    from ..engine.inference import Inference
+    from ..deploy.infer import infer
+    from ..deploy.inference import Inference
 
-    infer(Inference(**{k: v for k, v in vars(arguments).items() if k != "command"}))
+    infer(from_flags(Inference, arguments))

@@ -1,18 +1,28 @@
 """The flags that several commands share."""
 
 import argparse
+import inspect
 import re
-from dataclasses import fields
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ..config.job import Job
+
+T = TypeVar("T")
 
 
 class _Options(argparse.Action):
     """mmengine's ``KEY=VALUE`` syntax, with mmengine imported only where the flag is used."""
 
-    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: Any,
+        option_string: str | None = None,
+    ) -> None:
         from mmengine.config import DictAction
 
         if bare := [value for value in values if "=" not in value]:
@@ -21,7 +31,7 @@ class _Options(argparse.Action):
 
 
 class _PresetNames:
-    """Listing them imports PyTorch, so that waits until the help is printed."""
+    """The presets' names, listed only when the help is printed, as that imports PyTorch."""
 
     def __str__(self) -> str:
         from ..backbones.family import PRESETS
@@ -29,16 +39,20 @@ class _PresetNames:
         return ", ".join(PRESETS)
 
 
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text} is not 1 or more")
-    return int(text)
+def number(kind: Callable[[str], T], fits: Callable[[T], bool], wanted: str) -> Callable[[str], T]:
+    """Return an argument's ``type``, which takes a number that ``fits``."""
+
+    def parse(text: str) -> T:
+        with suppress(ValueError):
+            if fits(value := kind(text)):
+                return value
+        raise argparse.ArgumentTypeError(f"{text} is not {wanted}")
+
+    return parse
 
 
-def fraction(text: str) -> float:
-    if not 0 <= float(text) <= 1:
-        raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1")
-    return float(text)
+positive = number(int, lambda n: n >= 1, "1 or more")
+fraction = number(float, lambda x: 0 <= x <= 1, "between 0 and 1")
 
 
 def _device(text: str) -> str:
@@ -123,6 +137,20 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     add_launcher(parser)
 
 
+def add_vouching_config(parser: argparse.ArgumentParser, dest: str = "config") -> None:
+    summary = (
+        "for a checkpoint that another program saved, or with parts that are not on the safe list"
+    )
+    parser.add_argument("--config", dest=dest, metavar="CONFIG", help=summary)
+
+
+def from_flags(kind: Callable[..., T], arguments: argparse.Namespace, **others: object) -> T:
+    """Build the dataclass ``kind`` from the flags of its fields' names that have a value."""
+    names = inspect.signature(kind).parameters
+    return kind(
+        **{k: v for k, v in vars(arguments).items() if k in names and v is not None} | others
+    )
+
+
 def job_from(arguments: argparse.Namespace) -> Job:
-    given = vars(arguments)
-    return Job(**{field.name: given[field.name] for field in fields(Job) if field.name in given})
+    return from_flags(Job, arguments, config=arguments.config or "")

@@ -4,20 +4,24 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from .options import add_cfg_options, add_coco_options, add_device, add_launcher, job_from
+from .options import (
+    add_cfg_options,
+    add_coco_options,
+    add_device,
+    add_launcher,
+    add_vouching_config,
+    job_from,
+    number,
+)
 
-
-def _budget(text: str) -> float:
-    if not 0 < float(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text} is not above 0 and below 1")
-    return float(text)
+_budget = number(float, lambda x: 0 < x < 1, "above 0 and below 1")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("checkpoint", help="a trained detector: a file, a shared folder or a URL")
     add("--data-root", type=Path, metavar="DIR", help="labelled images of the detector's classes")
-    add("--config", help="for a checkpoint that another program saved, or with custom modules")
+    add_vouching_config(parser)
     add("--work-dir", type=Path, help="default: work_dirs/shrunk")
     add(
         "--keep",
@@ -44,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..commands.shrink import shrink
+    from ..compress.shrink import shrink
 
     job = replace(job_from(arguments), config="", checkpoint=None)
     shrink(arguments.checkpoint, arguments.config, job, arguments.keep, arguments.budget)

@@ -21,6 +21,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..commands.run import run
+    from ..tasks.run import run
 
     run(job_from(arguments))

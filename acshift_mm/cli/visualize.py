@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..commands.visualize import visualize
+    from ..study.visualize import visualize
 
     visualize(
         arguments.checkpoint, arguments.image, arguments.out_dir, arguments.size, arguments.device

@@ -11,7 +11,7 @@ from pycocotools import coco
 
 @contextmanager
 def quiet_reading() -> Iterator[None]:
-    """Unlike a redirection of the output, this leaves the user's own prints alone."""
+    """Silence pycocotools' prints. Unlike a redirection, this leaves the user's own alone."""
     before = vars(coco).get("print", print)
     vars(coco)["print"] = lambda *_: None
     try:

@@ -32,9 +32,9 @@ def _at_limit(base: type[COCOeval], limit: int, notify: Callable[[COCOeval], Non
 
 @contextmanager
 def ap_at(limit: int, notify: Callable[[COCOeval], None]) -> Iterator[None]:
-    """For mmdet's ``CocoMetric``, whose ``proposal_nums`` must hold ``limit`` and two more.
+    """Make mmdet's ``CocoMetric`` report every AP at ``limit`` detections, within the block.
 
-    ``notify`` is called with each evaluation, before its summary.
+    Its ``proposal_nums`` must hold ``limit`` and two more. ``notify`` gets each evaluation first.
     """
     from mmdet.evaluation.metrics import coco_metric
 

@@ -14,7 +14,7 @@ from mmengine.registry import MODEL_WRAPPERS, OPTIM_WRAPPERS
 
 @OPTIM_WRAPPERS.register_module()
 class CpuAmpOptimWrapper(OptimWrapper):
-    """bfloat16 autocast, which needs no loss scaling."""
+    """An optimiser wrapper with bfloat16 autocast on the CPU, which needs no loss scaling."""
 
     @contextmanager
     def optim_context(self, model: torch.nn.Module) -> Iterator[None]:
@@ -38,7 +38,7 @@ def join_group(launcher: str) -> None:
 
 
 def wrap(model: torch.nn.Module, wrapper: dict[str, Any] | None, find_unused: bool) -> Any:
-    """PyTorch's SyncBN needs a GPU, so each rank keeps statistics of its own."""
+    """Wrap a model for DDP on CPUs. SyncBN needs a GPU, so each rank keeps its own statistics."""
     defaults = dict(broadcast_buffers=False, find_unused_parameters=find_unused)
     settings = {"type": "MMDistributedDataParallel", **(wrapper or defaults)}
     return MODEL_WRAPPERS.build(settings, default_args=dict(module=revert_sync_batchnorm(model)))

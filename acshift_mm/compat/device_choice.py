@@ -12,7 +12,7 @@ FOUND: str = utils.DEVICE
 
 
 def set_device(kind: str) -> None:
-    """What ``mmengine.device.get_device`` gives from now on."""
+    """Set what ``mmengine.device.get_device`` returns from now on."""
     utils.DEVICE = kind
 
 

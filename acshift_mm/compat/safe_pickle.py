@@ -46,7 +46,7 @@ _ENCODING = "latin1"
 
 
 class Inert(dict):
-    """Takes whatever a pickle hands to an object, and does nothing with it."""
+    """A placeholder that takes whatever a pickle hands to an object, and does nothing with it."""
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         super().__init__()
@@ -68,12 +68,12 @@ def _scalar(dtype: _Dtype, content: bytes | str = b"") -> object:
 
 
 def _encode(text: str, encoding: str = _ENCODING) -> bytes:
-    """Protocol 2 writes bytes as this call."""
+    """Stand in for ``_codecs.encode``, the call as which pickle protocol 2 writes bytes."""
     return text.encode(_ENCODING)
 
 
 def _stand_ins() -> dict[str, object]:
-    """New objects each time, because a pickle can set attributes on them."""
+    """Return new stand-ins for NumPy's dtype and scalars: a pickle can set attributes on them."""
     scalars = (f"numpy.{core}.multiarray.scalar" for core in ("core", "_core"))
     return {"numpy.dtype": type("Dtype", (_Dtype,), {})} | {
         name: lambda *arguments: _scalar(*arguments) for name in scalars

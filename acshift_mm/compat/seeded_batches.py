@@ -49,9 +49,14 @@ class _SeededBatches(ObjectProxy):
             yield batch
 
 
+def set_position(loop: object, epoch: int, step: int) -> None:
+    """Move a training loop, which mmengine does only in its own ``resume``."""
+    vars(loop).update(_epoch=epoch, _iter=step)
+
+
 def seed_each_batch(loader: DataLoader, position: Callable[[], tuple[object, int]]) -> None:
-    """In place. Asked at the start of each pass over the data, ``position`` gives a key that
-    sets this pass apart, and how many of its batches to skip.
+    """Make ``loader`` seed the random generators for each batch, in place. ``position`` is called
+    before each pass over the data, and returns that pass's key and how many batches to skip.
     """
     if loader.batch_sampler is not None and not isinstance(loader.dataset, IterableDataset):
         # A new DataLoader would lose the batch_size and sampler that hooks read.

@@ -8,7 +8,5 @@ from multiprocessing import current_process
 
 
 def install() -> None:
-    """A child inherits ``_config``, and unpickles it before its arguments. A function of ours in
-    there makes it import our package first.
-    """
+    """Make a child import us first: it unpickles the inherited ``_config`` before its arguments."""
     vars(current_process())["_config"][__name__] = install

@@ -11,7 +11,7 @@ from types import ModuleType
 
 
 def reid_module(name: str) -> ModuleType:
-    """The module that upstream calls ``torchreid.NAME``."""
+    """Import the module that upstream calls ``torchreid.NAME``, in either layout."""
     root = import_module("torchreid").models.__name__.rpartition(".")[0]
     return import_module(f"{root}.{name}")
 
@@ -21,12 +21,12 @@ def _model_factory() -> dict[str, Callable[..., object]]:
 
 
 def add_model(name: str, build: Callable[..., object]) -> None:
-    """A name that torchreid has already keeps its meaning."""
+    """Register a model with torchreid, unless it has one of that name already."""
     _model_factory().setdefault(name, build)
 
 
 def extend_extractor(restore: Callable[[str, str], object | None]) -> None:
-    """``restore(name, path)`` gives the whole model, or None to leave the file to torchreid."""
+    """Make ``FeatureExtractor`` use the model from ``restore(name, path)``, unless that is None."""
     extractor = reid_module("utils.feature_extractor").FeatureExtractor
     construct = extractor.__init__
 

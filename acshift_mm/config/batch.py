@@ -9,9 +9,9 @@ KEY = "recipe_batch"
 
 
 def share_batch(editor: ConfigEditor, resumed: Checkpoint | None) -> None:
-    """``recipe_batch = dict(per_gpu=32, total=128)`` gives each of 8 GPUs 16 images.
-
-    A batch size of the user's own stays, and so does that of a run begun without this setting.
+    """Lower the per-GPU batch size so that all ranks together keep the recipe's total.
+    ``recipe_batch = dict(per_gpu=32, total=128)`` gives each of 8 GPUs 16 images. A batch size of
+    the user's own stays, and so does that of a run begun without this setting.
     """
     recipe, ranks = editor.cfg.get(KEY), get_world_size()
     if not recipe or (resumed and KEY not in resumed.record.get("config", {})):

@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 from torch import nn
 
 from ..backbones.channel_adapter import ChannelAdapter
-from ..checkpoint.read import Settings
 from ..errors import InputError
+from ..tree import Settings, dicts_in
 from . import dry_run
 from .dry_run import FeatureMap
 from .editor import ConfigEditor
-from .loading import backbone_owner, dicts_in
+from .loading import backbone_owner
 
 
 def _readers(owner: Settings) -> list[Settings]:
-    """The parts whose ``in_channels`` are the backbone's. A classifier's neck only pools."""
+    """Return the parts whose ``in_channels`` are the backbone's. A classifier's neck only pools."""
     neck: Settings = next(dicts_in(owner.get("neck")), {})
     if "in_channels" in neck:
         return [neck]
@@ -27,7 +27,7 @@ def _readers(owner: Settings) -> list[Settings]:
 
 
 def _resized(reader: Settings, widths: Mapping[int, int]) -> Settings | None:
-    """The reader's settings that change. None if it names a width that no map has."""
+    """Return the reader's new ``in_channels`` settings, or None if it names an unknown width."""
     resized: Settings = {}
     for key in (key for key in reader if key.endswith("in_channels") and reader[key]):
         is_list = isinstance(given := reader[key], list | tuple)
@@ -38,7 +38,7 @@ def _resized(reader: Settings, widths: Mapping[int, int]) -> Settings | None:
 
 
 def set_in_channels(editor: ConfigEditor, widths: Mapping[int, int]) -> bool:
-    """``widths`` gives each old width's new one. Returns whether the config could follow."""
+    """Change ``in_channels`` by ``widths``, old to new. Return whether the config could follow."""
     owner = backbone_owner(editor.cfg)
     if not (readers := _readers(owner)):
         return isinstance(owner.get("head"), str)  # This takes its width from the backbone.
@@ -59,7 +59,7 @@ def _size(module: nn.Module) -> int:
 def _neck_can_follow(
     editor: ConfigEditor, old: Sequence[FeatureMap], new: Sequence[FeatureMap]
 ) -> bool:
-    """Whether new ``in_channels`` keep its outputs, at less cost than a 1×1 convolution per map.
+    """Tell whether new ``in_channels`` keep the neck's output shapes, at less than a 1×1 per map.
 
     The necks of RTMDet and YOLOX are as wide inside as their inputs, and would grow manyfold.
     """

@@ -13,16 +13,16 @@ from mmengine.config import Config
 from mmengine.registry import DefaultScope
 from torch import Tensor, nn
 
-from ..checkpoint.read import Settings
 from ..compat.missing_libraries import remedy
 from ..errors import InputError
 from ..messages import without_logging
+from ..tree import Settings
 
 _SIDE = 512
 
 
 class FeatureMap(NamedTuple):
-    """``stride`` is None for a vector per image."""
+    """A feature map's channels and stride. ``stride`` is None for a vector per image."""
 
     channels: int
     stride: int | None
@@ -41,7 +41,7 @@ def _trial(what: str) -> Iterator[None]:
 
 
 def build(cfg: Config, part: Settings | Sequence[Settings], name: str) -> nn.Module:
-    """``part`` as the config's library builds it. An error calls it ``name``."""
+    """Build ``part`` on the meta device with the config's library. An error calls it ``name``."""
     scope = cfg.get("default_scope") or "mmdet"
     with _trial(f"{name} does not build"), DefaultScope.overwrite_default_scope(scope):
         models = import_module(f"{scope}.registry").MODELS

@@ -4,34 +4,38 @@ import copy
 
 from mmengine.config import Config
 
-from ..checkpoint.read import Checkpoint, Settings, read_checkpoint
+from ..saved.model import SavedModel
+from ..tree import Settings
 from .loading import apply_options, backbone_owner, path_of
 
 
 class ConfigEditor:
-    """Applies ``--cfg-options`` first, so that later steps see them, and then protects them."""
+    """An editor that applies ``--cfg-options`` first, for later steps to see, and protects them."""
 
     def __init__(self, cfg: Config, options: Settings | None = None) -> None:
         self.cfg, self.options = cfg, options or {}
         self.changes: list[str] = []
         self.backbone_in_file = copy.deepcopy(self.backbone)
-        self._files: dict[str, Checkpoint] = {}
+        self._files: dict[str, SavedModel] = {}
         apply_options(cfg, self.options)
 
     @property
     def backbone(self) -> Settings:
         return backbone_owner(self.cfg).backbone
 
-    def read(self, source: str) -> Checkpoint:
-        """Each file is read once, however many steps ask for it."""
+    def read(self, source: str) -> SavedModel:
+        """Return the saved model at ``source``, reading each file only once."""
         if source not in self._files:
-            self._files[source] = read_checkpoint(source)
+            self._files[source] = SavedModel.read(source)
         return self._files[source]
 
-    def is_typed(self, holder: Settings, key: str) -> bool:
+    def is_typed(self, holder: Settings | Config, key: str) -> bool:
         return path_of(self.cfg, holder) + key in self.options
 
-    def replace(self, holder: Settings, key: str, value: object) -> bool:
+    def is_typed_under(self, key: str) -> bool:
+        return any(f"{option}.".startswith(f"{key}.") for option in self.options)
+
+    def replace(self, holder: Settings | Config, key: str, value: object) -> bool:
         """Set ``holder[key]``, except for its typed parts. Returns whether it changed."""
         path, before = path_of(self.cfg, holder) + key, holder.get(key)
         if path in self.options:
@@ -44,8 +48,8 @@ class ConfigEditor:
         holder[key] = value
         return value != before
 
-    def set(self, holder: Settings, key: str, value: object, why: str = "") -> None:
-        """``replace``, with the change listed under the name that ``--cfg-options`` takes."""
+    def set(self, holder: Settings | Config, key: str, value: object, why: str = "") -> None:
+        """Call ``replace``, and list the change under the name that ``--cfg-options`` takes."""
         if self.replace(holder, key, value):
             reason = f" ({why})" if why else ""
             self.note(f"{path_of(self.cfg, holder)}{key} = {holder[key]!r}{reason}")

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+
+from ..tree import Settings
 
 # The flags that not every task has a use for.
 TASK_FLAGS = (
@@ -36,8 +37,13 @@ class Job:
     seed: int | None = None
     launcher: str = "none"
     show_dir: Path | None = None
-    cfg_options: dict[str, Any] = field(default_factory=dict)
+    cfg_options: Settings = field(default_factory=dict)
 
     @property
     def training(self) -> bool:
         return self.checkpoint is None
+
+    @property
+    def task_flags(self) -> list[str]:
+        """Return those of ``TASK_FLAGS`` that the user gave."""
+        return [name for name in TASK_FLAGS if getattr(self, name) != getattr(Job, name)]

@@ -3,11 +3,11 @@
 from mmengine.config import Config
 
 from ..backbones.family import LIBRARY_DEFAULTS, is_wrapper, qualified_type
-from ..checkpoint.read import Settings
+from ..tree import Settings
 
 
 def library_of(cfg: Config, backbone: Settings) -> str | None:
-    """None where one of our classes is built as it is: by a task of ours, or named in full."""
+    """Return the library that builds the backbone, or None if a task or a full name bypasses it."""
     name = backbone["base"] if is_wrapper(backbone) else qualified_type(backbone)
     package, *modules = name.removeprefix("acshift_mm.integrations.").split(".")
     if modules:

@@ -1,7 +1,7 @@
 """Find a config by path or by name, and walk through it."""
 
 import difflib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import fields
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,6 +11,8 @@ from mmengine.config import Config, ConfigDict
 
 from ..compat.missing_libraries import remedy
 from ..errors import InputError, format_list
+from ..saved.record import TASK_LIBRARIES
+from ..tree import paths_in
 
 T = TypeVar("T")
 LIBRARIES = ("mmdet", "mmpretrain")
@@ -26,7 +28,7 @@ def library_configs(library: str) -> Path | None:
 
 
 def find_config(name: str | Path) -> Path:
-    """A file, or else the end of the path of one of our configs or of a library's."""
+    """Return the file ``name``, or else our or a library's config whose path ends in it."""
     if Path(name).expanduser().is_file():
         return Path(name).expanduser()
     wanted = str(name).replace("\\", "/").rpartition("::")[2].removesuffix(".py") + ".py"
@@ -67,7 +69,7 @@ def apply_options(cfg: Config, options: Mapping[str, Any]) -> None:
 
 
 def section(kind: type[T], cfg: Config, name: str) -> T:
-    """``cfg[name]`` as the dataclass ``kind``. A mistyped setting is refused, not ignored."""
+    """Return ``cfg[name]`` as the dataclass ``kind``, and refuse a mistyped setting."""
     given, known = cfg.get(name) or {}, [field.name for field in fields(kind)]  # type: ignore[arg-type]
     if unknown := [key for key in given if key not in known]:
         raise InputError(f"There is no {name}.{unknown[0]}. {name} has {', '.join(known)}.")
@@ -80,37 +82,32 @@ def section(kind: type[T], cfg: Config, name: str) -> T:
 
 
 def add_custom_import(cfg: Config) -> None:
-    """So that other programs that read the config find our classes."""
+    """Add this package to ``custom_imports``, so that other programs find our classes."""
     imports = (cfg.get("custom_imports") or {}).get("imports") or []
     imports = [imports] if isinstance(imports, str) else list(imports)
     if "acshift_mm" not in imports:
         cfg.custom_imports = dict(cfg.get("custom_imports") or {}, imports=[*imports, "acshift_mm"])
 
 
-def paths_in(node: object, skip: tuple[str, ...] = ()) -> Iterator[tuple[str, ConfigDict]]:
-    """Every dict at or below ``node``, with its dotted prefix. Keys in ``skip`` are left out."""
-    children: Iterable[tuple[object, object]] = ()
-    if isinstance(node, dict):
-        yield "", node
-        children = [(key, value) for key, value in node.items() if key not in skip]
-    elif isinstance(node, list | tuple):
-        children = enumerate(node)
-    for key, child in children:
-        yield from ((f"{key}.{path}", found) for path, found in paths_in(child, skip))
-
-
 def path_of(cfg: Config, part: object) -> str:
-    """The dotted prefix of this very dict, such as ``model.backbone.``."""
-    return next(path for path, node in paths_in(dict(cfg.items())) if node is part)
-
-
-def dicts_in(node: object, skip: tuple[str, ...] = ()) -> Iterator[ConfigDict]:
-    return (found for _, found in paths_in(node, skip))
+    """Return the dotted prefix of this very dict, such as ``model.backbone.``."""
+    parts = [("", cfg), *paths_in(dict(cfg.items()))]
+    return next(path for path, node in parts if node is part)
 
 
 def backbone_owner(cfg: Config) -> ConfigDict:
-    """The model's part that holds the backbone. Trackers and teachers wrap a detector."""
+    """Return the model's part that holds the backbone. Trackers and teachers wrap a detector."""
     for owner in (cfg.model, cfg.model.get("detector") or {}):
         if isinstance(owner.get("backbone"), dict):
             return owner
     raise InputError("The config has no model.backbone, nor a model.detector.backbone.")
+
+
+def task_name(cfg: Config) -> str:
+    scope = cfg.get("default_scope") or "mmdet"
+    name = cfg.get("task") or {own: task for task, own in TASK_LIBRARIES.items()}.get(scope, scope)
+    if name not in TASK_LIBRARIES:
+        raise InputError(
+            f"The config is for {name!r}, and the tasks are {', '.join(TASK_LIBRARIES)}."
+        )
+    return name

@@ -7,8 +7,8 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..backbones.family import describe, type_name
-from ..checkpoint.read import Settings
 from ..errors import InputError, format_list
+from ..tree import Settings
 from . import dry_run
 from .channels import fit_to_maps
 from .dry_run import FeatureMap
@@ -23,7 +23,7 @@ _KEPT = ("in_channels", "with_cp")
 
 
 def refuse_settings(names: Sequence[str], new: Settings) -> None:
-    """If there are any: settings of the old backbone that ``new`` has no place for."""
+    """Refuse ``names``, if any: settings of the old backbone that ``new`` has no place for."""
     if names:
         options = " ".join(f"model.backbone.{name}=None" for name in names)
         raise InputError(
@@ -33,7 +33,7 @@ def refuse_settings(names: Sequence[str], new: Settings) -> None:
 
 
 def _stages(name: str, maps: Sequence[FeatureMap]) -> Settings:
-    """The arguments with which a ResNet gives maps of these strides."""
+    """Return the arguments with which a ResNet gives maps of these strides."""
     strides = [each.stride for each in maps]
     if strides[-2:] == [32, 64]:  # The neck's adapter adds the last.
         strides.pop()
@@ -59,7 +59,7 @@ def _stages(name: str, maps: Sequence[FeatureMap]) -> Settings:
 
 
 def _training(settings: Settings, backbone: nn.Module) -> Settings:
-    """Batch norms that trained go on training. Without any, the library's default holds."""
+    """Return the old backbone's freezing and norm settings. Without batch norms, defaults hold."""
     backbone.train()
     chosen: Settings = dict(frozen_stages=1 if settings.get("frozen_stages", -1) >= 0 else -1)
     if norms := [module for module in backbone.modules() if isinstance(module, _BatchNorm)]:
@@ -85,7 +85,7 @@ def _drop_optimizer_settings(editor: ConfigEditor, old_name: str, model: nn.Modu
 
 
 def replace_other(editor: ConfigEditor, new: Settings) -> None:
-    """Leaves the new backbone without starting weights."""
+    """Replace a backbone that is no ResNet by ``new``, leaving it without starting weights."""
     cfg, old = editor.cfg, editor.backbone
     owner, name = backbone_owner(cfg), type_name(old)
     refuse_settings([key for key in ADDITIONS if old.get(key)], new)

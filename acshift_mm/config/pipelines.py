@@ -7,15 +7,15 @@ from mmengine.config import Config
 from mmengine.registry import Registry
 
 from ..backbones.family import type_name
-from ..checkpoint.read import Settings
 from ..data import image_loader
-from ..data.class_names import name_key, numbered
+from ..data.class_names import name_key, numbered, same_classes
 from ..data.image_loader import LoadImageFromFile, is_loading_step, loader_for
-from ..errors import InputError, format_list
+from ..errors import InputError, first_line, format_list
 from ..files import read_text
 from ..messages import say
+from ..saved.model import SavedModel
+from ..tree import Settings, dicts_in
 from .job import Job
-from .loading import dicts_in
 
 
 def loops_of(cfg: Config, job: Job) -> list[str]:
@@ -24,7 +24,7 @@ def loops_of(cfg: Config, job: Job) -> list[str]:
 
 
 def loading_steps(node: object) -> list[Settings]:
-    """In a whole config, or at or below any part of one."""
+    """Return the image loading steps in a whole config, or at or below any part of one."""
     nodes = dicts_in(dict(node.items()) if isinstance(node, Config) else node)
     return list(filter(is_loading_step, nodes))
 
@@ -37,19 +37,19 @@ def read_with_our_loader(cfg: Config) -> None:
 
 
 def loader_in(node: object) -> LoadImageFromFile:
-    """The first loading step at or below ``node``, or else the default one."""
+    """Build the first loading step at or below ``node``, or else the default one."""
     return loader_for(next(iter(loading_steps(node)), {}))
 
 
 def with_our_loader(steps: Sequence[Settings], arrays: bool) -> list[Settings | Callable]:
-    """For an item that has ``img_path``, or with ``arrays`` an ``img`` in BGR."""
+    """Return ``steps`` with our loader: of ``img_path``, or with ``arrays`` of a BGR ``img``."""
     if arrays:
         return [loader_in(steps).from_array, *(s for s in steps if not is_loading_step(s))]
     return [loader_for(step) if is_loading_step(step) else step for step in steps]
 
 
 def listed_classes(dataset: Settings, required: bool = True) -> list[str] | None:
-    """What the config lists for a data set, itself or in a text file.
+    """Return the classes that the config lists for a data set, itself or in a text file.
 
     A checkpoint's config may name a file on another machine, which is then not ``required``.
     """
@@ -66,7 +66,7 @@ def listed_classes(dataset: Settings, required: bool = True) -> list[str] | None
 
 
 def metainfo_of(cfg: Config, count: int, datasets: Registry) -> Settings:
-    """The ``count`` classes that a config lists or else its data set has built in, and their
+    """Return the ``count`` classes that a config lists or else its data set has built in, and their
     palette. Either may be None. ``listed`` says that the config itself lists them.
     """
     loaders = [cfg.get(f"{loop}_dataloader") for loop in ("test", "val", "train")]
@@ -85,16 +85,30 @@ def metainfo_of(cfg: Config, count: int, datasets: Registry) -> Settings:
     )
 
 
-def classes_for_inference(
-    trained: list[str] | None, source: str, configured: Settings, count: int
-) -> list[str]:
-    """A checkpoint's names are the ones that its weights learned, so they come first."""
-    named, numbers = configured["classes"], numbered(count)
-    if not trained or (trained == numbers and configured["listed"]):
-        return named or numbers
-    if configured["listed"] and list(map(name_key, named)) != list(map(name_key, trained)):
+def classes_of_dataset(settings: Settings, datasets: Registry, lazily: bool) -> list[str]:
+    """Return the classes of a data set that only its own library reads, in its labels' order."""
+    try:
+        dataset = datasets.build({**settings, "lazy_init": True} if lazily else settings)
+    except (AssertionError, RuntimeError) as error:  # What the libraries raise for missing data.
+        raise InputError(
+            f"The {type_name(settings)} cannot be read: {first_line(error)}."
+        ) from error
+    classes = list(map(str, getattr(dataset, "metainfo", {}).get("classes") or ()))
+    # mmpretrain numbers the sorted folders, in whatever order the config lists their names.
+    if same_classes(folders := list(getattr(dataset, "folder_to_idx", None) or ()), classes):
+        spelt = {name_key(name): name for name in classes}
+        classes = [spelt[name_key(folder)] for folder in folders]
+    return classes or (classes_of_dataset(settings, datasets, False) if lazily else [])
+
+
+def classes_for_inference(saved: SavedModel, configured: Settings, count: int) -> list[str]:
+    """Name a head's ``count`` rows. The model's own names are those that its weights learned."""
+    trained, named = saved.classes, configured["classes"]
+    if not trained or (trained == numbered(len(trained)) and configured["listed"]):
+        trained = named or []
+    elif configured["listed"] and list(map(name_key, named)) != list(map(name_key, trained)):
         say(
-            f"Note: the config lists {format_list(named)}, and {source} was trained on "
+            f"Note: the config lists {format_list(named)}, and {saved.source} was trained on "
             f"{format_list(trained)}. The checkpoint's names are used."
         )
-    return trained
+    return trained + numbered(count)[len(trained) :]  # A head may have spare rows.

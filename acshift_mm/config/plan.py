@@ -5,100 +5,126 @@ Each of these wins over those before it:
 1. The config file.
 2. ``--demo`` and the data flags.
 3. ``--backbone`` and ``--backbone-weights``.
-4. The backbone and the preprocessing that a loaded checkpoint of ours needs.
+4. A saved model of ours: all that its outputs depend on, or to fine-tune it, its network.
 5. ``--cfg-options``.
 6. ``--seed``, ``--resume`` and the checkpoint that ``test`` is given.
 
 Where 3 or 5 asks for another network than 4 needs, the run is refused.
 """
 
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from mmengine.config import Config
+from mmengine.hooks import Hook
 
+from ..backbones.adapt import AdaptiveCNN
 from ..backbones.arguments import pretrained_entry
-from ..backbones.family import architecture, block_kind, describe
+from ..backbones.family import architecture, block_kind, describe, family_of, weights_fit
 from ..backbones.presets import random_start_note
-from ..checkpoint.onnx_file import read_runnable
-from ..checkpoint.read import Checkpoint, Settings
+from ..backbones.resnet import RESNET
+from ..checkpoint.read import Checkpoint
+from ..checkpoint.write import to_builtin_types
 from ..errors import InputError, format_list
+from ..saved.differences import Difference, differences
+from ..saved.model import SavedModel
+from ..saved.record import Record
+from ..tree import Settings
 from . import batch
-from .differences import Difference, differences
 from .editor import ConfigEditor
+from .follow import follow_network, follow_outputs
 from .job import Job
-from .loading import apply_options, backbone_owner, load_config
-from .starting_weights import check_start, is_resnet, set_weights, weights_of
-from .stored import follow_checkpoint, record_of
+from .loading import apply_options, backbone_owner, load_config, task_name
+from .own_test import OwnTest
+from .preprocessing import preprocessing_of
+from .starting_weights import (
+    check_start,
+    is_resnet,
+    read_weights,
+    set_weights,
+    weights_of,
+    whole_model_weights,
+)
 from .swap import replace_backbone, swap, target_of
 
 # Options that say where a run happens. They are needed before the rest can be planned.
 _PLACE_OPTIONS = ("work_dir", "env_cfg")
+# Every training on mmengine's Runner has these among its default hooks.
+OUR_HOOKS = dict(seed="StepSeedHook", health="HealthHook", progress="ProgressHook")
 # What may differ between the parts of one run without being worth a word.
 _INCIDENTAL = (
     *(*_PLACE_OPTIONS, "load_from", "resume", "launcher", "starting_weights", "custom_imports"),
     *("randomness.seed", "test_dataloader", "test_evaluator", "test_cfg", batch.KEY),
+    *(f"default_hooks.{name}" for name in OUR_HOOKS),
 )
-_INCIDENTAL_ENDINGS = ("outfile_prefix", "pin_memory", "persistent_workers")
+_INCIDENTAL_PART = re.compile(r"init_cfg|outfile_prefix|pin_memory|persistent_workers")
 
 
 @dataclass
 class Plan:
-    """A task then fits ``cfg`` to its data, and runs it."""
+    """A run's resolved settings. A task fits ``cfg`` to its data, and then runs it."""
 
     task: str
     job: Job
     cfg: Config
     # The whole model to test, resume or fine-tune.
-    checkpoint: Checkpoint | None
+    saved: SavedModel | None
     resuming: bool
-    # Without a whole model: the ResNet-shaped weights that start the backbone.
+    # Without a whole model: reads the ResNet-shaped weights that start the backbone.
     backbone_weights: Callable[[], Checkpoint] | None
     # What planning changed in the config, for the user to read.
     changes: list[str]
-    # For `compare`, the outcome also has a jackknife of its scores, and a probe.
-    compared: bool = False
+    own_test: OwnTest
+    # What the task finds in the data: its classes, and the scored images that were trained on.
+    classes: list[str] = field(default_factory=list)
+    trained_on: list[str] = field(default_factory=list)
+    # For a caller who watches or extends a run on mmengine's Runner. The config does not save them.
+    hooks: list[Hook] = field(default_factory=list)
+
+    @property
+    def checkpoint(self) -> Checkpoint | None:
+        return self.saved.checkpoint if self.saved else None
 
     @property
     def backbone(self) -> Settings:
         return backbone_owner(self.cfg).backbone
 
     @property
-    def onnx(self) -> Path | None:
-        """The file that is tested in the place of the config's network."""
-        return self.checkpoint.onnx if self.checkpoint else None
-
-    @property
     def weights_prefix(self) -> str | None:
         return (pretrained_entry(self.backbone.get("init_cfg")) or {}).get("prefix")
 
     @property
-    def trained_classes(self) -> list[str] | None:
-        return self.checkpoint.classes if self.checkpoint else None
+    def trained_classes(self) -> list[str]:
+        return self.saved.classes if self.saved else []
 
     def refuse_resuming_on(self, classes: list[str]) -> None:
-        """For data whose classes are not the checkpoint's."""
-        if self.checkpoint and self.resuming and (trained := self.trained_classes):
+        """Refuse to resume on data whose classes are not the checkpoint's."""
+        if self.saved and self.resuming and (trained := self.trained_classes):
             raise InputError(
-                f"{self.checkpoint.source} was trained on {format_list(trained)}, and this data "
-                f"has {format_list(classes)}. Resume with the same data, or start anew in another "
+                f"{self.saved.source} was trained on {format_list(trained)}, and this data has "
+                f"{format_list(classes)}. Resume with the same data, or start anew in another "
                 "--work-dir."
             )
 
-    def record(self, classes: list[str]) -> Settings:
-        return record_of(self.task, self.cfg, classes)
+    def record(self) -> Record:
+        return replace(record_of(self.cfg, self.classes), trained_on=self.trained_on)
 
-    def changed_settings(self, earlier: Checkpoint) -> list[Difference]:
-        """Between the run that saved ``earlier``, if it was ours, and this one."""
-        if "config" not in earlier.record:
-            return []
-        found = differences(earlier.record["config"], self.cfg.to_dict())
+    def changed_settings(self, earlier: SavedModel) -> list[Difference]:
+        """Return what differs between the run that saved ``earlier``, if it was ours, and this."""
+        found = differences(earlier.record.config or self.cfg.to_dict(), self.cfg.to_dict())
         return [
-            d
-            for d in found
-            if not (d.is_under(*_INCIDENTAL) or d.key.endswith(_INCIDENTAL_ENDINGS))
+            d for d in found if not (d.is_under(*_INCIDENTAL) or _INCIDENTAL_PART.search(d.key))
         ]
+
+
+def record_of(cfg: Config, classes: list[str]) -> Record:
+    """Return all that is needed to use the config's weights without the files that made them."""
+    backbone, config = to_builtin_types((backbone_owner(cfg).backbone, cfg.to_dict()))
+    start = cfg.get("starting_weights") or ""
+    return Record(task_name(cfg), backbone, list(classes), start, preprocessing_of(cfg), config)
 
 
 def _is_place_option(key: str) -> bool:
@@ -106,7 +132,7 @@ def _is_place_option(key: str) -> bool:
 
 
 def place_run(job: Job, cfg: Config | None = None) -> Config:
-    """The job's config with its ``work_dir``. By default, each kind of run has its own."""
+    """Return the job's config with ``work_dir`` set. By default, each kind of run has its own."""
     cfg = cfg or load_config(job.config)
     name = [Path(cfg.filename).stem, job.backbone, "demo" if job.demo else None]
     default = Path(cfg.get("work_dir") or Path("work_dirs", "_".join(filter(None, name))))
@@ -117,7 +143,7 @@ def place_run(job: Job, cfg: Config | None = None) -> Config:
 
 
 def _choose_checkpoint(cfg: Config, job: Job, last: Path | None) -> tuple[str | None, bool]:
-    """Its source, and whether to resume. ``cfg`` is left as a new run of it would need it."""
+    """Return the checkpoint's source and whether to resume. Leave ``cfg`` fit for a new run."""
     resume, cfg.resume = cfg.get("resume"), False
     if not job.training:
         cfg.load_from = job.checkpoint
@@ -141,33 +167,28 @@ def choose_backbone(editor: ConfigEditor, job: Job) -> None:
         editor.note(random_start_note(editor.backbone))
 
 
-def _follow(editor: ConfigEditor, job: Job, checkpoint: Checkpoint, resuming: bool) -> None:
-    checkpoint.refuse_starting_weights()
+def _follow(editor: ConfigEditor, job: Job, saved: SavedModel, resuming: bool) -> None:
     if job.backbone_weights and not resuming:
         raise InputError(
-            f"--backbone-weights would be overwritten by {checkpoint.source}. Leave one of them "
-            "out."
+            f"--backbone-weights would be overwritten by {saved.source}. Leave one of them out."
         )
     if job.backbone:
         replace_backbone(editor, target_of(editor, job.backbone))
-    asked = architecture(editor.backbone)
-    follow_checkpoint(editor, checkpoint, exactly=resuming or not job.training, resuming=resuming)
-    if job.backbone and asked != architecture(editor.backbone):
-        raise InputError(
-            f"{checkpoint.source} needs {describe(editor.backbone)}, not {job.backbone}. Leave out "
-            "--backbone."
-        )
-
-
-def _follow_onnx(editor: ConfigEditor, task: str, job: Job, checkpoint: Checkpoint) -> None:
-    source, record = checkpoint.source, checkpoint.record
-    checkpoint.refuse_onnx_of_another_task(task)
-    asked = {"--amp": job.amp, "--compile": job.compile, "--launcher": job.launcher != "none"}
-    fixed = [flag for flag, given in asked.items() if given]
-    if fixed := fixed + [key for key in job.cfg_options if key.partition(".")[0] == "model"]:
-        raise InputError(f"{fixed[0]} does not apply to {source}: an ONNX file runs as it is.")
-    if limits := record.get("config", {}).get("model", {}).get("test_cfg"):
-        editor.cfg.model.test_cfg = limits
+    asked, listed = architecture(editor.backbone), len(editor.changes)
+    if job.training and not resuming:
+        follow_network(editor, saved)
+    else:
+        follow_outputs(editor, saved, resuming)
+    if job.backbone and asked != architecture(trained := editor.backbone):
+        # Plain convolutions give the same outputs in adaptive layers.
+        fits = family_of(trained) is RESNET and weights_fit(asked, trained)
+        if resuming or not (fits or asked["type"] == AdaptiveCNN.__name__):
+            raise InputError(
+                f"{saved.source} needs {describe(trained)}, not {job.backbone}. Leave out "
+                "--backbone."
+            )
+        replace_backbone(editor, target_of(editor, job.backbone))
+        del editor.changes[listed:]
 
 
 def _choose_seed(cfg: Config, job: Job, resumed: Checkpoint | None) -> None:
@@ -183,30 +204,37 @@ def _choose_seed(cfg: Config, job: Job, resumed: Checkpoint | None) -> None:
         apply_options(cfg, {"randomness.seed": seed})
 
 
-def make_plan(task: str, job: Job, cfg: Config, last_checkpoint: Path | None) -> Plan:
-    """``cfg`` is from ``place_run``, and has been pointed at the data."""
+def make_plan(
+    job: Job, cfg: Config, last_checkpoint: Path | None, tested: SavedModel | None
+) -> Plan:
+    """Resolve a run. ``cfg`` is from ``place_run``, and has been pointed at the data."""
+    task, own_test = task_name(cfg), OwnTest.of(cfg, job)
     editor = ConfigEditor(
         cfg, {k: v for k, v in job.cfg_options.items() if not _is_place_option(k)}
     )
     source, resuming = _choose_checkpoint(cfg, job, last_checkpoint)
-    read = editor.read if job.training else read_runnable
-    checkpoint = read(source) if source else None
-    if checkpoint and checkpoint.onnx:
-        _follow_onnx(editor, task, job, checkpoint)
-    if checkpoint:
-        _follow(editor, job, checkpoint, resuming)
+    if saved := tested or (editor.read(source) if source else None):
+        exactly = resuming or not job.training
+        saved.refuse_other_task(task if exactly else None)
+        flags = {"--amp": job.amp, "--compile": job.compile, "--launcher": job.launcher != "none"}
+        saved.restrict(
+            cfg, [*filter(flags.get, flags), *(k for k in job.cfg_options if k.startswith("model"))]
+        )
+        _follow(editor, job, saved, resuming)
+        cfg.starting_weights = (saved.record.starting_weights or None) if exactly else source
     else:
         choose_backbone(editor, job)
-        check_start(cfg)
-    _choose_seed(cfg, job, checkpoint if resuming else None)
+        check_start(editor)
+        cfg.starting_weights = weights_of(editor.backbone)
+    resumed = saved.checkpoint if saved and resuming else None
+    _choose_seed(cfg, job, resumed)
     if job.training:
-        batch.share_batch(editor, checkpoint if resuming else None)
-    weights = weights_of(editor.backbone)
-    if checkpoint and (resuming or not job.training):
-        cfg.starting_weights = checkpoint.record.get("starting_weights")
-    else:
-        cfg.starting_weights = source or weights
+        batch.share_batch(editor, resumed)
+    starts = (
+        cfg.starting_weights
+        and not (saved or whole_model_weights(cfg))
+        and is_resnet(editor.backbone)
+    )
     # Read on demand, so that a mistake in the data is found before a download.
-    starts = weights and not checkpoint and is_resnet(editor.backbone)
-    backbone_weights = (lambda: editor.read(str(weights))) if starts else None
-    return Plan(task, job, cfg, checkpoint, resuming, backbone_weights, editor.changes)
+    weights = partial(read_weights, editor, cfg.starting_weights) if starts else None
+    return Plan(task, job, cfg, saved, resuming, weights, editor.changes, own_test)

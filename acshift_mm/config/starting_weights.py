@@ -9,19 +9,22 @@ from ..checkpoint.known_weights import (
     CAFFE,
     RGB,
     KnownWeights,
+    Preprocessing,
     known_weights,
     seems_trained_on_raw_pixels,
 )
 from ..checkpoint.match import backbone_state
-from ..checkpoint.read import Settings
+from ..checkpoint.read import Checkpoint
+from ..errors import InputError
+from ..tree import Settings
 from .editor import ConfigEditor
 from .library import library_defaults
-from .loading import backbone_owner
+from .loading import backbone_owner, path_of
 from .preprocessing import preprocessing_of, preprocessing_options, set_preprocessing
 
 
 def is_resnet(backbone: Settings) -> bool:
-    """Whether our loader and our checks know this backbone's keys and arguments."""
+    """Tell whether our loader and our checks know this backbone's keys and arguments."""
     return bool(family_of(backbone)) or type_name(backbone) in ("ResNetV1d", "ResNeXt")
 
 
@@ -30,38 +33,64 @@ def weights_of(backbone: Settings) -> str | None:
     return entry["checkpoint"] if entry else backbone.get("pretrained")
 
 
+def whole_model_weights(cfg: Config) -> str | None:
+    """Return the setting with which the config starts the whole model from a file, if any."""
+    owners = (cfg.model, backbone_owner(cfg))
+    named = (owner for owner in owners if pretrained_entry(owner.get("init_cfg")))
+    return next((f"{path_of(cfg, owner)}init_cfg" for owner in named), None)
+
+
 def _facts_about(editor: ConfigEditor, source: str) -> KnownWeights | None:
     if known := known_weights(source):
         return known
-    record = editor.read(source).record
-    if not record.get("preprocessing"):
+    if not (record := editor.read(source).record).preprocessing:
         return None
-    return KnownWeights(record["preprocessing"], record["backbone"].get("style", "pytorch"))
+    return KnownWeights(record.preprocessing, str(record.backbone.get("style", "pytorch")))
 
 
-def _warn_of_other_pixels(editor: ConfigEditor, source: str) -> None:
-    prefix = (pretrained_entry(editor.backbone["init_cfg"]) or {}).get("prefix")
-    raw = seems_trained_on_raw_pixels(backbone_state(editor.read(source), prefix))
-    if raw == (max(preprocessing_of(editor.cfg).get("std") or [1]) < 2):
+def _is_raw(preprocessing: Preprocessing) -> bool:
+    return max(preprocessing.get("std") or [1]) < 2
+
+
+def _refuse_other_pixels(editor: ConfigEditor, source: str) -> None:
+    """Stop where the weights were trained on another scale or order of pixels than the config's."""
+    own = preprocessing_of(editor.cfg, default=CAFFE)
+    if editor.cfg.get("keep_preprocessing") or any("preprocessor" in key for key in editor.options):
         return
-    if raw is None:
-        editor.note(
-            f"Note: {source} does not say which mean, std and channel order it was trained with. "
-            "The config's are kept. Caffe's are --cfg-options "
-            + preprocessing_options(editor.cfg, CAFFE)
+    if facts := _facts_about(editor, source):
+        wanted, reason = facts.preprocessing, f"{source} was trained with {facts.preprocessing}"
+        fits = _is_raw(wanted) == _is_raw(own) and wanted.get("bgr_to_rgb") == own["bgr_to_rgb"]
+    else:
+        prefix = (pretrained_entry(editor.backbone.get("init_cfg")) or {}).get("prefix")
+        raw = seems_trained_on_raw_pixels(backbone_state(editor.read(source).checkpoint, prefix))
+        wanted, fits = CAFFE if raw else RGB, raw in (None, _is_raw(own))
+        reason = (
+            f"By its first norm, {source} was trained on pixels that are {'not ' if raw else ''}"
+            "divided by their std"
         )
-        return
-    editor.note(
-        f"Warning: by its first norm, {source} was trained on pixels that are "
-        f"{'not ' if raw else ''}divided by their std, unlike the config's. If that is so, add "
-        f"--cfg-options {preprocessing_options(editor.cfg, CAFFE if raw else RGB)}"
-    )
+    if not fits:
+        raise InputError(
+            f"{reason}, unlike the config's. To follow the weights, add --cfg-options "
+            f"{preprocessing_options(editor.cfg, wanted)}. If the config's are meant, set "
+            "keep_preprocessing=True there or in the config."
+        )
+
+
+def read_weights(editor: ConfigEditor, source: str) -> Checkpoint:
+    """Return the backbone's starting weights, if they suit the config's preprocessing."""
+    _refuse_other_pixels(editor, source)
+    return editor.read(source).checkpoint
 
 
 def set_weights(editor: ConfigEditor, source: str | None) -> None:
     """Start the backbone from ``source`` with its preprocessing, or unfrozen from nothing."""
     backbone = editor.backbone
     backbone.pop("pretrained", None)
+    if setting := whole_model_weights(editor.cfg):
+        raise InputError(
+            f"{setting} would overwrite the backbone's starting weights. Leave those out, or add "
+            f"--cfg-options {setting}=None"
+        )
     if source is None or source.lower() == "none":
         editor.set(backbone, "init_cfg", None)
         unfrozen: Settings = dict(frozen_stages=-1, norm_eval=False)
@@ -71,22 +100,21 @@ def set_weights(editor: ConfigEditor, source: str | None) -> None:
             editor.set(backbone, key, value, "random weights cannot be frozen")
         return
     editor.set(backbone, "init_cfg", dict(type="Pretrained", checkpoint=source))
-    if not preprocessing_of(editor.cfg):
+    if not is_resnet(backbone) and not preprocessing_of(editor.cfg):
         return
     if (facts := _facts_about(editor, source)) is None:
-        _warn_of_other_pixels(editor, source)
+        if is_resnet(backbone):
+            _refuse_other_pixels(editor, source)
         return
-    set_preprocessing(editor, facts.preprocessing)
+    if not editor.cfg.get("keep_preprocessing"):
+        set_preprocessing(editor, facts.preprocessing)
     if backbone.get("style", "pytorch") != facts.style:
-        editor.note(
-            f"Note: these weights have style={facts.style!r}, and the config's style is kept. "
-            f"To change it, add --cfg-options model.backbone.style={facts.style}"
-        )
+        editor.set(backbone, "style", facts.style, "as the weights were trained")
 
 
-def check_start(cfg: Config) -> None:
+def check_start(editor: ConfigEditor) -> None:
     """Refuse missing weights, and frozen norms over random ones, before any data is read."""
-    backbone = backbone_owner(cfg).backbone
+    cfg, backbone = editor.cfg, editor.backbone
     if not is_resnet(backbone) or cfg.model.get("init_cfg"):
         return
     if source := weights_of(backbone):

@@ -4,7 +4,7 @@ from mmengine.config import Config
 
 from ..backbones.acnet import ACNetResNet
 from ..backbones.adapt import AdaptiveCNN
-from ..backbones.arguments import pretrained_entry, unsupported
+from ..backbones.arguments import unsupported
 from ..backbones.family import (
     FAMILIES,
     architecture,
@@ -22,8 +22,8 @@ from ..backbones.presets import ADAPTIVE, choice_name, default_weights, preset, 
 from ..backbones.resnet import RESNET
 from ..backbones.skeleton import expansion
 from ..checkpoint.known_weights import RGB, at_other_depth, known_weights
-from ..checkpoint.read import Settings
 from ..errors import InputError
+from ..tree import Settings
 from . import dry_run
 from .channels import set_in_channels
 from .editor import ConfigEditor
@@ -31,7 +31,7 @@ from .library import library_defaults, library_of
 from .loading import add_custom_import, backbone_owner
 from .other_backbones import ADDITIONS, refuse_settings, replace_other
 from .preprocessing import preprocessing_of, set_preprocessing
-from .starting_weights import set_weights, weights_of
+from .starting_weights import set_weights, weights_of, whole_model_weights
 
 # The libraries' ResNets, and the arguments that their names imply.
 _LIBRARY_RESNETS: dict[str, Settings] = {
@@ -50,12 +50,12 @@ def _kind(backbone: Settings) -> str:
 
 
 def carries_over(backbone: Settings) -> bool:
-    """Whether it is a ResNet, whose arguments our families take."""
+    """Tell whether the backbone is a ResNet, whose arguments our families take."""
     return _kind(backbone) in (*_LIBRARY_RESNETS, *FAMILIES)
 
 
 def _fit_extras(kind: str, library: str, new: Settings, kept: Settings) -> None:
-    """Groups, DCN and plugins stay with the library's own bottlenecks, which a family may wrap."""
+    """Keep groups, DCN and plugins on library bottlenecks, which a family may wrap, if possible."""
     extras = unsupported({key: kept[key] for key in _LIBRARY_ONLY_ARGS if key in kept})
     bottlenecks, family = expansion(depth_of(new)) > 1, family_of(new)
     needs_bottlenecks = kind == "ResNeXt" or "dcn" in extras or "plugins" in extras
@@ -92,7 +92,7 @@ def _carried_over(cfg: Config, old: Settings, new: Settings) -> Settings:
 
 
 def _fit_channels(editor: ConfigEditor, old: Settings, new: Settings) -> None:
-    """Bottlenecks give feature maps four times as wide as the basic blocks of ResNet-18 and -34."""
+    """Adapt ``in_channels`` between basic blocks and bottlenecks, whose maps are 4 times wider."""
     before, after = expansion(depth_of(old)), expansion(depth_of(new))
     if before == after:
         return
@@ -126,7 +126,7 @@ def _make_adaptive(editor: ConfigEditor, new: Settings) -> None:
 
 
 def target_of(editor: ConfigEditor, name: str) -> Settings:
-    """The type and the arguments that ``--backbone NAME`` asks for."""
+    """Return the type and the arguments that ``--backbone NAME`` asks for."""
     if (name := choice_name(name)) != ADAPTIVE:
         return preset(name)
     if not carries_over(old := editor.backbone):
@@ -147,7 +147,7 @@ def _move_pretrained(editor: ConfigEditor) -> None:
 
 
 def replace_backbone(editor: ConfigEditor, new: Settings) -> None:
-    """Swap the layers. A ResNet's starting weights are left."""
+    """Replace the config's backbone by ``new``, leaving a ResNet's starting weights in place."""
     add_custom_import(editor.cfg)
     if type_name(new) == AdaptiveCNN.__name__:
         _make_adaptive(editor, new)
@@ -167,11 +167,8 @@ def replace_backbone(editor: ConfigEditor, new: Settings) -> None:
 
 
 def _refuse_whole_model_weights(cfg: Config, old: Settings, new: Settings) -> None:
-    owner = backbone_owner(cfg)
-    path = "model.init_cfg" if owner is cfg.model else "model.detector.init_cfg"
-    sources = {path: pretrained_entry(owner.get("init_cfg")), "load_from": cfg.get("load_from")}
-    for name, source in sources.items():
-        if source:
+    for name in (whole_model_weights(cfg), cfg.get("load_from") and "load_from"):
+        if name:
             raise InputError(
                 f"{name} holds a model trained with {describe(old)}, which does not fit "
                 f"{describe(new)}. To go on without it, add --cfg-options {name}=None"
@@ -179,9 +176,7 @@ def _refuse_whole_model_weights(cfg: Config, old: Settings, new: Settings) -> No
 
 
 def _start_anew(editor: ConfigEditor, weights: str | None) -> None:
-    """For a backbone that the config's weights do not fit. Schedules are made for the scale of
-    torchvision's weights, so those are the default.
-    """
+    """Replace weights that do not fit, by default with torchvision's: schedules suit its scale."""
     new = editor.backbone
     source = weights or weights_of(new) or default_weights(new, recipe="tv")
     if source and source.lower() != "none" and not preprocessing_of(editor.cfg):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 
 def name_key(name: str) -> str:
-    """Class names that differ only in case or spacing are one class."""
+    """Return a key that is equal for class names that differ only in case or spacing."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
@@ -15,17 +15,17 @@ def lacking(names: Iterable[str], known: Iterable[str]) -> list[str]:
 
 
 def same_classes(names: Collection[str], others: Collection[str]) -> bool:
-    """In any order."""
+    """Tell whether both hold the same classes, in any order, case or spacing."""
     return set(map(name_key, names)) == set(map(name_key, others))
 
 
 def numbered(count: int) -> list[str]:
-    """The names of classes that have none."""
+    """Return "0", "1" and so on, as names for classes that have none."""
     return list(map(str, range(count)))
 
 
 def union(lists: Iterable[Iterable[str]]) -> list[str]:
-    """Each class once, in the order and the spelling of its first mention."""
+    """Return each class once, in the order and the spelling of its first mention."""
     first: dict[str, str] = {}
     for names in lists:
         for name in names:

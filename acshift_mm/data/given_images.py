@@ -56,7 +56,7 @@ def _pictures(given: object, channel_order: str) -> Sequence[Picture]:
 
 
 def given_images(given: Given | Sequence[Given], channel_order: str) -> tuple[list[Picture], bool]:
-    """Also says whether ``given`` is a collection, even if only of one."""
+    """Return the pictures, and whether ``given`` is a collection, even if only of one."""
     if (order := channel_order.upper()) not in ("BGR", "RGB"):
         raise InputError(f"channel_order={channel_order!r} is not 'BGR' or 'RGB'.")
     pictures = list(_pictures(given, order))

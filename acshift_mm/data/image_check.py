@@ -25,12 +25,12 @@ _NOTES = {
 
 
 def sample_of(count: int) -> range:
-    """Which of so many training images to look at."""
+    """Return the indices of the training images to check: all, or a sample of a large set."""
     return range(0, count, 1 if count <= _ALL_UP_TO else count // _SAMPLE)
 
 
 def spread(items: Sequence[T], count: int) -> list[T]:
-    """Up to ``count``, from the first to the last: files are often sorted by class."""
+    """Return up to ``count`` evenly spaced items, as files are often sorted by class."""
     count = min(count, len(items))
     return [items[number * len(items) // count] for number in range(count)]
 
@@ -58,7 +58,7 @@ def _inspect(paths: Sequence[str | Path], decode: bool) -> Iterator[Header | Ima
 def check_images(
     paths: Sequence[str | Path], decode: bool, skip_damaged: bool = False, raw: bool = False
 ) -> list[Header | None]:
-    """The headers. Damaged images are an error, or with ``skip_damaged`` a note and None.
+    """Return the headers. Refuse a damaged image, or with ``skip_damaged`` note it and give None.
 
     ``decode`` proves every pixel. ``raw`` says that the run takes the values as they are stored.
     """

@@ -23,7 +23,7 @@ def visible_children(folder: Path) -> list[Path]:
 
 
 def files_in(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """The visible files at any depth, in sorted order. Links are followed, but not in circles."""
+    """Yield the visible files at any depth, sorted. Links are followed, but not in circles."""
     if (real := folder.resolve()) in above:
         return
     with os.scandir(folder) as listing:
@@ -56,7 +56,7 @@ class Skipped:
 
 
 def images_in(folder: Path, skipped: Skipped | None = None) -> list[Path]:
-    """At any depth. The other files go to ``skipped``, or else are counted aloud."""
+    """Return the images at any depth. Other files go to ``skipped``, or else are reported."""
     others, images, cures = skipped or Skipped(), [], set()
     for path in files_in(folder):
         if is_image(path):
@@ -71,7 +71,7 @@ def images_in(folder: Path, skipped: Skipped | None = None) -> list[Path]:
 
 
 def list_images(paths: Iterable[Path]) -> list[Path]:
-    """The files among ``paths``, and the images in the folders."""
+    """Return the files among ``paths`` and the images in the folders, each once."""
     images = []
     for path in paths:
         if not (found := images_in(path) if path.is_dir() else [path] * path.is_file()):
@@ -86,14 +86,14 @@ def _parts(name: str) -> _Parts:
 
 
 class FolderIndex:
-    """Finds a file whose name was written on another machine, or without its suffix."""
+    """An index for finding a file whose name was written on another machine, or has no suffix."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
 
     @cached_property
     def _by_ending(self) -> tuple[dict[_Parts, list[str]], dict[_Parts, list[str]]]:
-        """The files by their whole path below the root, and by each ending of it."""
+        """Index the files by their whole path below the root, and by each ending of it."""
         whole, endings = defaultdict(list), defaultdict(list)
         for file in files_in(self.root) if self.root.is_dir() else ():
             parts = _parts(path := file.relative_to(self.root).as_posix())
@@ -114,7 +114,7 @@ class FolderIndex:
         return "_by_ending" in vars(self)
 
     def matches(self, name: str) -> list[str]:
-        """One path must end in the other, so ``val/1.jpg`` never finds ``train/1.jpg``."""
+        """Return paths that end in ``name`` or the reverse: ``val/1`` never finds ``train/1``."""
         whole, endings = self._by_ending
         for parts in (_parts(name), _parts(unquote(name))):
             for start in range(len(parts)):

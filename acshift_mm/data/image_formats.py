@@ -8,6 +8,7 @@ from pathlib import Path
 import cv2
 from PIL import Image
 
+from ..compat.pillow_limit import allow_pixels
 from .limits import MAX_PIXELS
 
 # A file with such a name is meant as an image, so it is an error if it is none.
@@ -34,15 +35,14 @@ _REMEDIES = {
 
 @cache
 def pillow_formats() -> list[str]:
-    """For ``Image.open``. The first call loads the installed plugins and sets the pixel limit."""
+    """Return the formats for ``Image.open``, after loading plugins and setting the pixel limit."""
     Image.preinit()  # The usual formats are tried first.
     Image.init()
     with suppress(ImportError):
         import_module("pillow_heif").register_heif_opener()
     with suppress(ImportError):
         import_module("pillow_jxl")
-    if Image.MAX_IMAGE_PIXELS:
-        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+    allow_pixels(MAX_PIXELS)
     return [name for name in Image.ID if name not in _NOT_PICTURES]
 
 
@@ -51,7 +51,7 @@ def is_camera_raw(path: str | Path) -> bool:
 
 
 def remedy(path: str | Path, start: bytes) -> str | None:
-    """What to do about a picture that no decoder knows. ``start`` is its first 132 bytes."""
+    """Return advice for a picture that no decoder knows. ``start`` is its first 132 bytes."""
     if is_camera_raw(path):
         return "a camera's raw files are not read: export them as JPEG or TIFF"
     if str(path).lower().endswith((".heic", ".heif")) and "HEIF" not in pillow_formats():
@@ -62,7 +62,7 @@ def remedy(path: str | Path, start: bytes) -> str | None:
 
 
 def needs_plugin(path: Path) -> str | None:
-    """The remedy for a file that is no image to our decoders, if it is a picture."""
+    """Return the remedy for a picture that our decoders cannot read, or None for other files."""
     if not path.is_file():
         return None
     with path.open("rb") as file:
@@ -70,7 +70,7 @@ def needs_plugin(path: Path) -> str | None:
 
 
 def is_image(path: Path) -> bool:
-    """By its name where that is a usual one, and otherwise by its content."""
+    """Tell whether a file is an image: by a usual suffix, and otherwise by its content."""
     if path.suffix.lower() in IMAGE_SUFFIXES:
         return True
     if is_camera_raw(path) or not path.is_file():

@@ -7,9 +7,9 @@ import mmcv.transforms
 import numpy as np
 from mmengine import fileio
 
-from ..checkpoint.read import Settings
 from ..compat.image_loading import replace_loader
 from ..errors import ImageError
+from ..tree import Settings
 from .images import read_image, to_bgr
 
 
@@ -66,7 +66,7 @@ class LoadImageFromFile(mmcv.transforms.LoadImageFromFile):
 
 
 def is_loading_step(step: Settings) -> bool:
-    """In either style of config. Another package's step of this name is its own."""
+    """Tell whether ``step`` is OpenMMLab's own ``LoadImageFromFile``, in either config style."""
     home, _, name = str(step.get("type")).rpartition(".")
     libraries = ("", "mmcv", "mmengine", "mmdet", "mmpretrain")
     return name == LoadImageFromFile.__name__ and home.partition(".")[0] in libraries

@@ -36,7 +36,7 @@ _TOO_LARGE = f"the limit is {MAX_PIXELS // 10**6} megapixels. Shrink it, or cut 
 
 
 class Header(NamedTuple):
-    """``stored`` is the width and height before any EXIF turn. ``deep`` is over 8 bits."""
+    """An image's header. ``stored`` is (width, height) before EXIF turns; ``deep``, over 8 bits."""
 
     stored: tuple[int, int]
     orientation: int = 1
@@ -50,7 +50,7 @@ class Header(NamedTuple):
 
 
 def to_8_bits(values: np.ndarray) -> np.ndarray:
-    """Linear from the image's darkest value to its brightest, over all channels alike.
+    """Stretch values linearly from the darkest to the brightest into uint8, all channels alike.
 
     One value in 10,000 at each end is clipped, so that a hot pixel does not darken the rest.
     Missing values become black.
@@ -101,7 +101,7 @@ class _ImageFile:
             raise ValueError(f"it is {width}×{height}, and {_TOO_LARGE}")
 
     def _tiff_header(self, start: bytes) -> Header:
-        """From the tags: whether Pillow's ``size`` is turned depends on its release."""
+        """Read the header from the tags: only some Pillow releases turn ``size`` upright."""
         tags = TiffImagePlugin.ImageFileDirectory_v2(start[: 16 if start[2] == 43 else 8])
         self.file.seek(tags.next)
         tags.load(self.file)
@@ -181,7 +181,7 @@ def _opened(name: str | Path, file: BinaryIO | None = None) -> Iterator[_ImageFi
 
 
 def read_header(name: str | Path, decode: bool = False) -> Header:
-    """``decode`` proves the pixels too. A JPEG or PNG that lacks its ending is always decoded."""
+    """Read the header. Test the pixels too with ``decode``, or if a JPEG or PNG lacks its end."""
     with _opened(name) as file:
         if decode or file.seems_cut_short():
             file.verify()
@@ -191,13 +191,13 @@ def read_header(name: str | Path, decode: bool = False) -> Header:
 def read_image(
     name: str | Path, ignore_exif: bool = False, file: BinaryIO | None = None
 ) -> Image.Image:
-    """8-bit RGB, upright unless ``ignore_exif``. ``file`` holds one that is not on the disk."""
+    """Read 8-bit RGB, upright unless ``ignore_exif``, from ``file`` if given or else the disk."""
     with _opened(name, file) as opened:
         return opened.rgb(ignore_exif)
 
 
 def read_reduced(name: str | Path, side: int) -> Image.Image:
-    """``read_image``, shrunk to fit a square. A large JPEG is decoded at a fraction of its size."""
+    """Read an image shrunk to fit a square. A large JPEG is decoded at a fraction of its size."""
     with _opened(name) as opened:
         if opened.image:
             longest = max(opened.image.size)
@@ -209,7 +209,7 @@ def read_reduced(name: str | Path, side: int) -> Image.Image:
 
 
 def to_bgr(image: Image.Image) -> np.ndarray:
-    """As OpenMMLab holds an image. In strips, as Pillow would make two whole copies on the way."""
+    """Convert to OpenMMLab's BGR array, in strips, as Pillow would make two whole copies."""
     pixels, rows = np.empty((image.height, image.width, 3), np.uint8), 1024
     for top in range(0, image.height, rows):
         strip = image.crop((0, top, image.width, min(top + rows, image.height)))

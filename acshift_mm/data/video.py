@@ -45,7 +45,7 @@ class Video:
         return capture
 
     def frames(self) -> Iterator[tuple[float, np.ndarray]]:
-        """Each one's time in seconds, and its pixels in BGR."""
+        """Yield each frame's time in seconds, and its pixels in BGR."""
         capture = self._open(self.path)
         try:
             while (read := capture.read())[0]:
@@ -55,7 +55,7 @@ class Video:
 
     @contextmanager
     def drawn_copy(self, path: Path) -> Iterator[Callable[[Image], object]]:
-        """Yields what adds a frame. The MP4 file can be played however the block ends."""
+        """Yield a function that adds a frame to an MP4, which plays however the block ends."""
         codec = cv2.VideoWriter.fourcc(*"mp4v")
         writer = cv2.VideoWriter(str(path.absolute()), codec, self.fps, self.size)
         if not writer.isOpened():

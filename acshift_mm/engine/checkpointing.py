@@ -5,7 +5,7 @@ from pathlib import Path
 from mmengine.hooks import CheckpointHook
 from mmengine.runner import Runner
 
-from ..checkpoint.read import Settings
+from ..tree import Settings
 from .work_dir import WorkDir
 
 _BEST_PATH, _BEST_SCORE = "best_ckpt", "best_score"
@@ -16,13 +16,13 @@ def checkpoint_hooks(runner: Runner) -> list[CheckpointHook]:
 
 
 def without_history(hub: Settings) -> Settings:
-    """The message hub without its loss curves: they are pickled objects, and the log has them."""
+    """Return the message hub's state without its pickled loss curves, which the log has too."""
     info = {k: v for k, v in hub["runtime_info"].items() if k != "dataset_meta"}
     return dict(log_scalars={}, runtime_info=info, resumed_keys=dict.fromkeys(info, True))
 
 
 def find_best_again(runner: Runner, work_dir: WorkDir, resumed: Path) -> None:
-    """A checkpoint names its run's best one by an absolute path, and folders get copied."""
+    """Update the absolute paths of a resumed run's best checkpoints, as folders get copied."""
     hub = runner.message_hub
     for key in [key for key in hub.runtime_info if key.startswith(_BEST_PATH)]:
         recorded = Path(hub.get_info(key))
@@ -36,7 +36,7 @@ def find_best_again(runner: Runner, work_dir: WorkDir, resumed: Path) -> None:
 
 
 def best_checkpoints(runner: Runner, validations: dict[int, Settings]) -> dict[str, Settings]:
-    """For each metric of ``save_best``: its checkpoint, and all scores of that checkpoint."""
+    """Return the best checkpoint and all its scores, for each metric of ``save_best``."""
     info, best = runner.message_hub.runtime_info, {}
     for hook in checkpoint_hooks(runner):
         for metric in hook.key_indicators if hook.save_best else ():

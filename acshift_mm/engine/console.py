@@ -5,6 +5,8 @@ import re
 
 from mmengine.logging import MMLogger
 
+from ..urls import without_secrets
+
 _HIDDEN_STARTS = (
     *("Config:", "\n-----", "Hooks will be", "paramwise_options", "Distributed train"),
     *("Exp name:", "Checkpoints will be saved", "Saving checkpoint at", "Evaluating "),
@@ -47,7 +49,7 @@ class _Formatter(logging.Formatter):
     _detailed_epoch: str | None = None
 
     def _loss_parts(self, message: str) -> str:
-        """Once per epoch, which is enough to see a head that learns nothing."""
+        """Return the loss's terms once per epoch: enough to see a head that learns nothing."""
         match = _STEP.match(message)
         if not match or match[1] != "train" or (epoch := match[2] or "") == self._detailed_epoch:
             return ""
@@ -64,6 +66,12 @@ class _Formatter(logging.Formatter):
 def _is_shown(record: logging.LogRecord) -> bool:
     message = record.getMessage()
     return not (message.startswith(_HIDDEN_STARTS) or any(p in message for p in _HIDDEN_PARTS))
+
+
+def hide_secrets(record: logging.LogRecord) -> bool:
+    """Filter a log: keep each record, without the credentials in its URLs."""
+    record.msg, record.args = without_secrets(record.getMessage()), ()
+    return True
 
 
 def shorten_console(logger: logging.Logger | None = None) -> None:

@@ -7,7 +7,6 @@ from importlib import import_module
 import torch
 from mmengine.device import get_device
 
-from ..checkpoint.read import is_onnx
 from ..compat import device_choice
 from ..errors import InputError
 
@@ -15,7 +14,7 @@ _gpu_peak = 0
 
 
 def available_device(name: str | None) -> str:
-    """``name`` is ``--device``. MPS lacks too much to be the default, so a Mac's is its CPU."""
+    """Return the checked ``--device``, or the default. That is never MPS, which lacks too much."""
     name = name or ("cpu" if device_choice.FOUND == "mps" else device_choice.FOUND)
     kind, _, number = name.partition(":")
     if kind == "cuda" and int(number or 0) >= (count := torch.cuda.device_count()):
@@ -27,11 +26,6 @@ def available_device(name: str | None) -> str:
     if kind == "mps" and not torch.backends.mps.is_available():
         raise InputError("--device mps needs Apple silicon, which PyTorch does not find here.")
     return name
-
-
-def device_for(source: str | None, name: str | None) -> str | None:
-    """An ONNX file runs on the CPU unless asked: ONNX Runtime's usual build has nothing else."""
-    return name or ("cpu" if source and is_onnx(source) else None)
 
 
 def choose_device(name: str | None, launcher: str = "none", amp: bool = False) -> None:
@@ -70,7 +64,7 @@ def device_name() -> str:
 
 
 def spare_cores() -> int:
-    """Per rank, for data workers. On a CPU, workers would take cores from the network."""
+    """Return each rank's cores for data workers: 0 on a CPU, where the network needs them."""
     if get_device() == "cpu":
         return 0
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
@@ -78,7 +72,7 @@ def spare_cores() -> int:
 
 
 def peak_memory_mb() -> int | None:
-    """Of tensors on a CUDA GPU, and else of the whole process, which Windows does not tell.
+    """Return the peak of a CUDA GPU's tensors, or else of the process (None on Windows).
 
     A GPU's peak is remembered from call to call, so call this before its counter is reset.
     """

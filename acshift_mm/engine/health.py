@@ -6,18 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..errors import InputError
+from ..errors import DivergedError
 from ..layers.branches import BRANCHES, AdaptiveLayer
 
 
-def diverged(step: int, learning_rate: float, amp: bool, last_good: str) -> InputError:
+def diverged(step: int, learning_rate: float, amp: bool) -> DivergedError:
     cause = (
         f"The likely cause is too high a learning rate ({learning_rate:.2g} now): lower it, or "
         "warm up for longer."
     )
     if amp:
         cause += " Mixed precision can overflow too: try without --amp."
-    return InputError(f"The loss became NaN or infinite at step {step}. {cause} {last_good}")
+    return DivergedError(f"The loss became NaN or infinite at step {step}. {cause}")
 
 
 class BranchShares:
@@ -48,7 +48,7 @@ class BranchShares:
         return dict(zip(BRANCHES, means, strict=True)) if measured else {}
 
     def mean(self) -> dict[str, float]:
-        """Each branch's share of the output, over the layers that train."""
+        """Return each branch's share of the output, averaged over the layers that train."""
         return self._mean(0)
 
     def degrees(self) -> dict[str, float]:

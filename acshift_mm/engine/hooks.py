@@ -1,21 +1,20 @@
-"""What we add to mmengine's training loop."""
+"""What we add to mmengine's training loop. Saved configs name these hooks."""
 
 import time
 
 from mmengine.dist import broadcast
-from mmengine.hooks import Hook
+from mmengine.hooks import Hook, LoggerHook
+from mmengine.registry import HOOKS
 from mmengine.runner import Runner
-from torch import nn
 
-from ..checkpoint.read import Settings
 from ..compat.seeded_batches import seed_generators
+from ..tree import Settings
 from .health import BranchShares, diverged
 from .overflow import OverflowWatch
-from .work_dir import WorkDir
 
 
 def position(runner: Runner) -> int:
-    """How far the run is, in the unit of its ``val_interval``: epochs, or else steps."""
+    """Return the run's progress in the unit of its ``val_interval``: epochs, or else steps."""
     return runner.epoch if counts_epochs(runner) else runner.iter
 
 
@@ -23,8 +22,9 @@ def counts_epochs(runner: Runner) -> bool:
     return hasattr(runner.train_loop, "run_epoch")
 
 
-class SeedHook(Hook):
-    """A step's random numbers depend on the seed and the step alone, so resuming changes none."""
+@HOOKS.register_module()
+class StepSeedHook(Hook):
+    """A hook that seeds each step from the seed and its number, so resuming changes no draw."""
 
     priority = "HIGHEST"
 
@@ -35,41 +35,38 @@ class SeedHook(Hook):
         seed_generators(runner.seed, "step", runner.iter, gpu=True)
 
 
+@HOOKS.register_module()
 class HealthHook(Hook):
     """Stops a run whose loss diverges, and logs the shares of ACNet's branches."""
 
     priority = "ABOVE_NORMAL"  # Before the logger, and before an average of the weights.
 
-    def __init__(self, model: nn.Module, work_dir: WorkDir, interval: int) -> None:
-        self.shares, self.work_dir, self.interval = BranchShares(model), work_dir, interval
-        self.overflow = OverflowWatch(model)
+    def before_run(self, runner: Runner) -> None:
+        self.shares, self.overflow = BranchShares(runner.model), OverflowWatch(runner.model)
+        loggers = (hook for hook in runner.hooks if isinstance(hook, LoggerHook))
+        self.interval = next((hook.interval for hook in loggers), 10)
 
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: object = None) -> None:
         self.overflow.before_step(getattr(runner.optim_wrapper, "loss_scaler", None))
         if (batch_idx + 1) % self.interval == 0 or runner.iter + 1 == runner.max_iters:
             self.shares.arm()
 
-    def after_train_iter(
-        self,
-        runner: Runner,
-        batch_idx: int,
-        data_batch: object = None,
-        outputs: Settings | None = None,
-    ) -> None:
+    def after_train_iter(self, runner: Runner, outputs: Settings, **_: object) -> None:
         loss = (outputs or {}).get("loss")
         if loss is not None and not self.overflow.can_go_on(loss, runner.iter + 1):
             rate = max(max(rates) for rates in runner.optim_wrapper.get_lr().values())
             amp = "Amp" in type(runner.optim_wrapper).__name__
-            raise diverged(runner.iter + 1, rate, amp, self.work_dir.last_good())
+            raise diverged(runner.iter + 1, rate, amp)
         for name, values in dict(share=self.shares.mean(), degree=self.shares.degrees()).items():
             for branch, value in values.items():
                 runner.message_hub.update_scalar(f"train/{name}_{branch}", value, resumed=False)
 
 
+@HOOKS.register_module()
 class ProgressHook(Hook):
-    """A run's steps, time and validation scores, carried through its checkpoints."""
+    """A hook that carries a run's steps, time and validation scores through its checkpoints."""
 
-    priority = "NORMAL"  # Before the checkpoint hook.
+    priority = 55  # After an average of the weights is swapped in, and before the checkpoint hook.
 
     def __init__(self) -> None:
         self.steps, self.seconds, self._started = 0, 0.0, 0.0
@@ -85,9 +82,7 @@ class ProgressHook(Hook):
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: object = None) -> None:
         self.metrics, self._started = None, time.perf_counter()
 
-    def after_train_iter(
-        self, runner: Runner, batch_idx: int, data_batch: object = None, outputs: object = None
-    ) -> None:
+    def after_train_iter(self, runner: Runner, **_: object) -> None:
         self.steps += 1
         self.seconds += time.perf_counter() - self._started
         runner.message_hub.update_info("train_seconds", self.seconds)

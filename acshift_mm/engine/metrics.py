@@ -2,30 +2,20 @@
 
 import platform
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
 
-from ..checkpoint.read import Settings
 from ..checkpoint.write import to_builtin_types
+from ..config.loading import LIBRARIES
 from ..config.plan import Plan
+from ..tree import Settings, map_texts
+from ..urls import without_secrets
 from ..version import __version__
 from .device import device_name, peak_memory_mb
 from .precision import asks_for_amp
 
-Batch = TypeVar("Batch")
 FORMAT_VERSION = 1
-_LIBRARIES = ("torch", "torchvision", "mmengine", "mmcv", "mmdet", "mmpretrain", "torchreid")
-
-
-@dataclass
-class Probe(Generic[Batch]):
-    """The trained model and the first batches of test images, to measure its cost on."""
-
-    predict: Callable[[Batch], object]
-    batches: list[Batch]
-    images: int
+_LIBRARIES = ("torch", "torchvision", "onnxruntime", "mmengine", "mmcv", *LIBRARIES, "torchreid")
 
 
 @dataclass
@@ -36,15 +26,16 @@ class Outcome:
     facts: Settings
     summary: str
     checkpoint: Path | None = None
-    probe: Probe | None = None
+
+
+def flattered(count: int) -> str:
+    """Return the mark that stands beside a score wherever it is shown."""
+    return f"{count} of the scored images were also trained on, so these scores are too high."
 
 
 def metrics_content(plan: Plan, outcome: Outcome) -> Settings:
-    facts, libraries = dict(outcome.facts), list(_LIBRARIES)
-    if plan.onnx:  # Its weights are folded, and PyTorch holds none of them.
-        del facts["parameters"]
-        libraries.append("onnxruntime")
-    versions = {n: str(sys.modules[n].__version__) for n in libraries if n in sys.modules}
+    facts = {k: v for k, v in outcome.facts.items() if v or k != "parameters"}
+    versions = {n: str(sys.modules[n].__version__) for n in _LIBRARIES if n in sys.modules}
     content = dict(
         format_version=FORMAT_VERSION,
         metrics=outcome.metrics,
@@ -60,4 +51,4 @@ def metrics_content(plan: Plan, outcome: Outcome) -> Settings:
         peak_memory_mb=peak_memory_mb(),
         versions=dict(acshift_mm=__version__, python=platform.python_version(), **versions),
     )
-    return to_builtin_types(content)
+    return map_texts(to_builtin_types(content), without_secrets)

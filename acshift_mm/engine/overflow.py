@@ -11,8 +11,8 @@ _MOST_IN_A_ROW = 20
 
 
 class OverflowWatch:
-    """A gradient scaler skips the optimiser's step. This undoes the rest of it: BatchNorm has taken
-    the infinities into its running statistics, and would give NaN in every later evaluation.
+    """A guard that restores BatchNorm's running statistics when the loss overflows. A gradient
+    scaler only skips the optimiser's step, and the infinities would give NaN in every evaluation.
     """
 
     def __init__(self, model: nn.Module) -> None:
@@ -29,7 +29,7 @@ class OverflowWatch:
             self._before = torch.cat(self._statistics or [torch.empty(0)])  # One launch.
 
     def can_go_on(self, loss: Tensor, step: int) -> bool:
-        """Each skipped step halves the scale. Below 1, gradients would vanish with no sign."""
+        """Return whether to go on. Each overflow halves the scale; below 1, gradients vanish."""
         self.in_a_row = 0 if all_finite([loss]) else self.in_a_row + 1
         if not self.in_a_row:
             return True

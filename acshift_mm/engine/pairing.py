@@ -1,7 +1,7 @@
 """Give a model's heads the same random start, whichever backbone comes before them."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from itertools import count
 
@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn.modules.module import register_module_module_registration_hook
 
 from ..compat.seeded_batches import seed_generators
+from ..compat.weight_init import after_initializing
 
 # How many random numbers these draw depends on the backbone.
 _SIZED_BY_BACKBONE = ("backbone", "neck")
@@ -16,7 +17,7 @@ _SIZED_BY_BACKBONE = ("backbone", "neck")
 
 @contextmanager
 def paired_building(seed: int) -> Iterator[None]:
-    """While a model is built, the generators start afresh after its backbone and its neck."""
+    """Reseed the generators after the backbone and after the neck, while a model is built."""
     turns = count()
 
     def reseed(parent: nn.Module, name: str, child: nn.Module | None) -> None:
@@ -27,24 +28,12 @@ def paired_building(seed: int) -> Iterator[None]:
         yield
 
 
-def _then_reseed(initialize: Callable[[], None], *keys: object) -> None:
-    initialize()
-    seed_generators(*keys)
-
-
-@contextmanager
-def paired_initialization(model: nn.Module, seed: int) -> Iterator[None]:
-    """The same for mmengine's ``init_weights``. What a caller set in its place is dropped after."""
-    parts = {
-        name: part
-        for name, part in model.named_modules()
-        if name.rpartition(".")[2] in _SIZED_BY_BACKBONE and hasattr(part, "init_weights")
-    }
-    for name, part in parts.items():
-        own = getattr(part, "init_weights")  # noqa: B009
-        vars(part)["init_weights"] = partial(_then_reseed, own, seed, "initialized", name)
-    try:
-        yield
-    finally:
-        for part in parts.values():
-            del vars(part)["init_weights"]
+def paired_initialization(model: nn.Module, seed: int) -> AbstractContextManager[None]:
+    """Reseed the generators after the backbone's and the neck's ``init_weights``."""
+    return after_initializing(
+        {
+            part: partial(seed_generators, seed, "initialized", name)
+            for name, part in model.named_modules()
+            if name.rpartition(".")[2] in _SIZED_BY_BACKBONE and hasattr(part, "init_weights")
+        }
+    )

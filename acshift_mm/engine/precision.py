@@ -6,15 +6,15 @@ from functools import partial
 
 import torch
 from mmengine.device import get_device
-from torch import Tensor, nn
+from torch import Tensor
 from torch.cuda.amp import GradScaler
 from torch.utils._pytree import tree_map_only
 
-from ..checkpoint.read import Settings
 from ..checkpoint.write import all_finite
 from ..compat.cpu_training import CpuAmpOptimWrapper
 from ..config.plan import Plan
 from ..errors import InputError
+from ..tree import Settings
 from .device import refuse_mps
 
 _GPU_WRAPPER, _CPU_WRAPPER = "AmpOptimWrapper", CpuAmpOptimWrapper.__name__
@@ -29,20 +29,20 @@ def _needs_scaler() -> bool:
 
 
 def grad_scaler(amp: bool) -> GradScaler:
-    """One that does nothing, where none is needed."""
+    """Return a gradient scaler, which is disabled where none is needed."""
     general = getattr(torch.amp, "GradScaler", None)  # From PyTorch 2.3.
     make = partial(general, get_device()) if general else GradScaler
     return make(enabled=amp and _needs_scaler())
 
 
 def asks_for_amp(plan: Plan) -> bool:
-    """By ``--amp``, or by a config that may have been written for another device."""
+    """Return whether ``--amp`` or the config, even one for another device, asks for AMP."""
     kind = (plan.cfg.get("optim_wrapper") or {}).get("type")
     return plan.job.amp or getattr(kind, "__name__", kind) in (_GPU_WRAPPER, _CPU_WRAPPER)
 
 
 def use_amp(optim_wrapper: Settings) -> None:
-    """In place. On a GPU, a config keeps its own ``loss_scale`` and ``dtype``."""
+    """Switch a wrapper's config to AMP. On a GPU it keeps its ``loss_scale`` and ``dtype``."""
     refuse_mps("Mixed precision")
     if _needs_scaler():
         optim_wrapper["type"] = _GPU_WRAPPER
@@ -59,16 +59,8 @@ def _widen(maps: Tensor) -> Tensor:
     return maps.float() if maps.is_floating_point() else maps
 
 
-def _extract_in_half(extract: Callable[..., object], *args: object, **kwargs: object) -> object:
+def extract_in_half(extract: Callable[..., object], *args: object, **kwargs: object) -> object:
+    """Run a model's backbone and neck in half precision, and return their maps in float32."""
     with autocast(True):
         features = extract(*args, **kwargs)
     return tree_map_only(Tensor, _widen, features)
-
-
-def extract_features_in_half(model: nn.Module) -> None:
-    """For scoring: the backbone and the neck. The heads stay in float32, because half precision
-    would round boxes to whole pixels and tie scores, and mmcv's NMS does not take it.
-    """
-    for module in model.modules():
-        if extract := getattr(module, "extract_feat", None):
-            vars(module)["extract_feat"] = partial(_extract_in_half, extract)

@@ -47,7 +47,7 @@ def join_ranks(launcher: str, settings: dict[str, Any]) -> None:
 
 
 def _leave_ranks() -> None:
-    """A gloo thread that frees a tensor while Python shuts down aborts the process.
+    """Destroy the process group: a gloo thread that frees a tensor at shutdown aborts Python.
 
     The threads end with the group's last reference. The finished run's model, in a cycle, has one.
     """
@@ -57,7 +57,7 @@ def _leave_ranks() -> None:
 
 
 def on_first_rank(action: Callable[[], T]) -> T:
-    """The first rank does it, and all get its result or its refusal."""
+    """Run ``action`` on the first rank, and give all ranks its result or its refusal."""
     shared: list[Any] = [None]
     if is_first_rank():
         try:

@@ -14,11 +14,14 @@ from mmengine.optim import BaseOptimWrapper, OptimWrapperDict, _ParamScheduler
 from mmengine.runner import Runner
 from torch.optim import Optimizer
 
-from ..checkpoint.read import Checkpoint, Settings
-from ..config.differences import Difference
+from ..checkpoint.read import Checkpoint
+from ..compat.seeded_batches import set_position
 from ..config.plan import Plan
 from ..errors import InputError, format_list
 from ..messages import say
+from ..saved.differences import Difference
+from ..saved.model import SavedModel
+from ..tree import Settings
 from .hooks import counts_epochs, position
 
 _OPTIMIZER = re.compile(r"optim_wrapper\.(\w+\.)?(optimizer|paramwise_cfg|constructor)\b")
@@ -26,14 +29,14 @@ _LENGTH = ("train_cfg.max_epochs", "train_cfg.max_iters")
 
 
 def _as_list(schedulers: list | dict | None) -> list:
-    """With several optimisers, mmengine keeps a list for each."""
+    """Return the schedulers as one list. mmengine keeps a list for each of several optimisers."""
     if isinstance(schedulers, dict):
         return [each for listed in schedulers.values() for each in listed]
     return schedulers or []
 
 
 def _follows_scores(runner: Runner) -> bool:
-    """``ReduceOnPlateauLR`` does, so it cannot be stepped anew."""
+    """Return whether a scheduler needs scores to be stepped, as ``ReduceOnPlateauLR`` does."""
     return any(getattr(s, "need_val_args", False) for s in _as_list(runner.param_schedulers))
 
 
@@ -44,11 +47,9 @@ def _is_longer(change: Difference) -> bool:
     )
 
 
-def check_changes(runner: Runner, plan: Plan, checkpoint: Checkpoint) -> list[Difference]:
-    """Returns the settings that change. An optimiser's or a schedule's has to be asked for, because
-    it may as well come from an option that was forgotten.
-    """
-    changes = plan.changed_settings(checkpoint)
+def check_changes(runner: Runner, plan: Plan, saved: SavedModel) -> list[Difference]:
+    """Return the changed settings. Refuse an unasked optimiser or schedule change as a slip."""
+    changes, checkpoint = plan.changed_settings(saved), saved.checkpoint
     asked = [*plan.job.cfg_options, *["auto_scale_lr"] * plan.job.auto_scale_lr]
     asked += ["param_scheduler"] * any(map(_is_longer, changes))
     for change in changes:
@@ -111,16 +112,16 @@ def _param_groups(runner: Runner) -> Iterator[Settings]:
 
 
 def _fit_position(runner: Runner, info: Settings) -> None:
-    """With another batch size or more data, epochs have another number of steps."""
+    """Recount the steps from the epoch, if a new batch size or data set changed its length."""
     length = len(runner.train_dataloader)
     before = info["max_iters"] // info["max_epochs"] if info.get("max_epochs") else length
     if counts_epochs(runner) and before != length:
         say(f"An epoch now has {length} steps (it had {before}). The schedule follows the epochs.")
-        runner.train_loop._iter = runner.epoch * length
+        set_position(runner.train_loop, runner.epoch, runner.epoch * length)
 
 
 def _replay(runner: Runner, schedulers: list[_ParamScheduler]) -> None:
-    """In the order of mmengine's ``ParamSchedulerHook``, so that even the rounding is the same."""
+    """Step the schedulers up to now, in ``ParamSchedulerHook``'s order for equal rounding."""
     length = len(runner.train_dataloader)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Detected call of `scheduler.step")
@@ -133,7 +134,7 @@ def _replay(runner: Runner, schedulers: list[_ParamScheduler]) -> None:
 
 
 def resume_optimization(runner: Runner, checkpoint: Checkpoint, changes: list[Difference]) -> None:
-    """Once the loop has the checkpoint's position."""
+    """Restore the optimiser and schedulers, once the loop has the checkpoint's position."""
     _fit_position(runner, checkpoint.extras["message_hub"]["runtime_info"])
     schedulers = _as_list(runner.param_schedulers)
     if _follows_scores(runner):
@@ -157,7 +158,7 @@ def resume_optimization(runner: Runner, checkpoint: Checkpoint, changes: list[Di
 
 
 def resume_validation(runner: Runner, validations: dict[int, Settings]) -> None:
-    """mmengine saves before it validates, and does not save how long early stopping has waited."""
+    """Restore early stopping's wait, and run a missed validation: mmengine saves before it."""
     loop, at = runner.train_loop, position(runner)
     stoppers = [hook for hook in runner.hooks if isinstance(hook, EarlyStoppingHook)]
     for metrics in validations.values():

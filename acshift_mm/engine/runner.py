@@ -1,11 +1,10 @@
 """mmengine's ``Runner``, saving through the work directory and loading strictly."""
 
 import time
-from collections.abc import Callable
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any, cast
+from typing import TypeVar, cast
 
 import mmengine
 from mmengine.device import get_device
@@ -18,50 +17,83 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from ..backbones.arguments import pretrained_entry
+from ..backbones.family import type_name
 from ..backbones.weights import backbone_in, load_backbone, load_model
-from ..checkpoint.read import Checkpoint, Settings
+from ..checkpoint.read import Checkpoint
+from ..checkpoint.rescale import to_unit_scale, typical_length
 from ..compat import cpu_training
 from ..compat.device_choice import before_peak_is_reset
 from ..compat.late_removal import redirect_removals
-from ..compat.seeded_batches import seed_each_batch
+from ..compat.seeded_batches import seed_each_batch, set_position
 from ..config.plan import Plan
+from ..saved.config_text import TextConfig
+from ..saved.model import SavedModel
+from ..tree import Settings, map_texts
+from ..urls import without_secrets
 from . import resume
 from .checkpointing import checkpoint_hooks, find_best_again, without_history
-from .console import shorten_console
-from .device import peak_memory_mb
-from .hooks import HealthHook, ProgressHook, SeedHook, counts_epochs
+from .console import hide_secrets, shorten_console
+from .device import current_device, peak_memory_mb
+from .hooks import ProgressHook, counts_epochs
+from .metrics import flattered
 from .pairing import paired_building, paired_initialization
 from .work_dir import WorkDir
 
+# torchvision's filters have a length of about 1, and those of timm's a1 weights of about 5.
+_LONGEST_FILTER = 2
+AnyHook = TypeVar("AnyHook", bound=Hook)
+
 
 class SafeRunner(Runner):
-    """Call ``attach`` before training or testing."""
+    """Trains or tests in a ``WorkDir``.
+
+    Args:
+        *args: Those of ``Runner``, as are the other keywords.
+        directory: The run's folder.
+        saved: Takes the place of ``load_from``.
+        resuming: Whether ``saved`` gives the optimiser and the position too.
+        plan: Without one, the caller has started the directory, and has checked that the settings
+            are those of the run to resume.
+    """
 
     _has_loaded: bool
     _seeds_batches = False
     _last_hook = ""
 
-    def attach(
+    def __init__(
         self,
+        *args: object,
         directory: WorkDir,
-        checkpoint: Checkpoint | None,
-        resuming: bool,
+        saved: SavedModel | None = None,
+        resuming: bool = False,
         plan: Plan | None = None,
+        **kwargs: object,
     ) -> None:
-        """``checkpoint`` takes the place of ``load_from``. Without a plan, the caller has started
-        the directory, and has checked that the settings are those of the run to resume.
-        """
-        self.directory, self.checkpoint, self.plan = directory, checkpoint, plan
-        self._load_from, self._resume = checkpoint and checkpoint.source, resuming
-        self.classes: list[str] = []
-        # The file that holds the weights as they are now, if one does.
-        self._saved: tuple[int, Path] | None = None
-        interval = (self.cfg.get("default_hooks", {}).get("logger") or {}).get("interval", 10)
-        self.health = HealthHook(self.bare_model, directory, interval)
-        self.progress = ProgressHook()
-        for hook in (SeedHook(), self.health, self.progress):
+        self.directory, self.saved, self.plan = directory, saved, plan
+        # The step and the file of the latest checkpoint.
+        self._latest: tuple[int, Path] | None = None
+        # The runner only logs its config, and saves that in checkpoints.
+        shown = TextConfig()
+        if plan:
+            shown = TextConfig(
+                map_texts(plan.cfg.to_dict(), without_secrets), "#", plan.cfg.filename
+            )
+        loading = dict(cfg=shown, load_from=saved and saved.source, resume=resuming)
+        super().__init__(*args, **kwargs | loading)
+        for hook in plan.hooks if plan else ():
             self.register_hook(hook)
         before_peak_is_reset(self.log_processor, peak_memory_mb)
+
+    @classmethod
+    def for_plan(cls, plan: Plan, directory: WorkDir) -> "SafeRunner":
+        build = partial(
+            cls, directory=directory, saved=plan.saved, resuming=plan.resuming, plan=plan
+        )
+        # mmengine's own choice of the arguments in a config.
+        return Runner.from_cfg.__func__(build, plan.cfg)
+
+    def hook(self, kind: type[AnyHook]) -> AnyHook:
+        return next(hook for hook in self.hooks if isinstance(hook, kind))
 
     @property
     def bare_model(self) -> nn.Module:
@@ -73,18 +105,18 @@ class SafeRunner(Runner):
 
     @property
     def final_checkpoint(self) -> Path | None:
-        return self._saved[1] if self._saved and self._saved[0] == self.iter else None
+        return self._latest[1] if self._latest and self._latest[0] == self.iter else None
 
     def choose_layout(self, model: nn.Module) -> None:
-        """A task sets memory formats here, before DDP lays out its buckets."""
-
-    def onnx_model(self, path: Path, plan: Plan) -> nn.Module:
-        """A task gives here what stands for ``model`` in the test of an ONNX file."""
-        raise NotImplementedError
+        """Set memory formats in a task's subclass, before DDP lays out its buckets."""
 
     def build_model(self, model: nn.Module | Settings) -> nn.Module:
+        build = partial(super().build_model, model)
+        if self.plan and self.saved and not self.plan.job.training:
+            self._has_loaded = True
+            return self.saved.network(build, self.plan.cfg, current_device())
         with paired_building(self.seed):
-            return super().build_model(model)
+            return build()
 
     def wrap_model(self, model_wrapper_cfg: Settings | None, model: nn.Module) -> nn.Module:
         self.choose_layout(model)
@@ -93,13 +125,14 @@ class SafeRunner(Runner):
             return cpu_training.wrap(model, model_wrapper_cfg, find_unused)
         return super().wrap_model(model_wrapper_cfg, model)
 
-    def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
+    def build_logger(self, *args: object, **kwargs: object) -> MMLogger:
         logger = super().build_logger(*args, **kwargs)
         shorten_console(logger)
+        logger.addFilter(hide_secrets)
         return logger
 
     def dump_config(self) -> None:
-        """The work directory saves it."""
+        """Do nothing: the work directory saves the config."""
 
     def register_hook(self, hook: Hook | Settings, priority: str | int | None = None) -> None:
         super().register_hook(hook, priority)
@@ -112,7 +145,7 @@ class SafeRunner(Runner):
         self._seeds_batches = False
         return built
 
-    def build_dataloader(self, *args: Any, **kwargs: Any) -> DataLoader:
+    def build_dataloader(self, *args: object, **kwargs: object) -> DataLoader:
         loader, passes = Runner.build_dataloader(*args, **kwargs), count()
 
         def start_of_pass() -> tuple[object, int]:
@@ -137,18 +170,24 @@ class SafeRunner(Runner):
             for hook in checkpoint_hooks(self):
                 redirect_removals(hook, self.directory.remove_after_next_save)
             if self._resume:
-                resume.resume_validation(self, self.progress.validations)
+                resume.resume_validation(self, self.hook(ProgressHook).validations)
+        if (
+            fn_name in ("after_val_epoch", "after_test_epoch")
+            and self.plan
+            and self.plan.trained_on
+        ):
+            self.logger.warning(flattered(len(self.plan.trained_on)))
 
     def _start_directory(self) -> None:
-        """Not before the data, the model and its weights have all been accepted."""
+        """Start the work directory, once the data, model and weights have all been accepted."""
         if self.plan:
-            self.directory.start(self.plan, self.classes, keep=[Path(self.log_dir)])
-        if self._resume and self.checkpoint:
-            find_best_again(self, self.directory, Path(self.checkpoint.source))
+            self.directory.start(self.plan, keep=[Path(self.log_dir)])
+        if self._resume and self.saved:
+            find_best_again(self, self.directory, self.saved.checkpoint.path)
 
     def _finish_training(self) -> None:
         # A run that is resumed after its last step has not been scored yet.
-        if self.progress.metrics is None and self.val_loop is not None:
+        if self.hook(ProgressHook).metrics is None and self.val_loop is not None:
             self.val_loop.run()
         hooks = checkpoint_hooks(self)
         if self.train_loop.stop_training and hooks and not self.final_checkpoint:
@@ -158,9 +197,7 @@ class SafeRunner(Runner):
             )
 
     def save_between_steps(self) -> None:
-        """For a run that could not load its next batch. In validation, a hook may have swapped the
-        weights, so nothing is saved there.
-        """
+        """Save a run that could not load a batch, but not in validation: weights may be swapped."""
         between = self._last_hook in ("after_train_iter", "before_train_epoch", "after_val")
         if between and self.iter and not self.final_checkpoint:
             meta = dict(epoch=self.epoch, iter=self.iter)
@@ -168,38 +205,52 @@ class SafeRunner(Runner):
 
     def _init_model_weights(self) -> None:
         """Hold every ResNet to our loader, and fetch nothing that a checkpoint replaces."""
-        backbone = self.backbone
-        if self.checkpoint and pretrained_entry(getattr(backbone, "init_cfg", None)):
-            vars(backbone)["init_cfg"] = None
-        elif self.plan and self.plan.backbone_weights:
-            weights, prefix = self.plan.backbone_weights(), self.plan.weights_prefix
-            start = partial(
-                _start, cast(BaseModule, backbone).init_weights, backbone, weights, prefix
-            )
-            vars(backbone).update(init_cfg=None, init_weights=start)
+        backbone, plan = cast(BaseModule, self.backbone), self.plan
+        weights = plan.backbone_weights() if plan and plan.backbone_weights else None
+        if (self.saved or weights) and pretrained_entry(getattr(backbone, "init_cfg", None)):
+            backbone.init_cfg = None
         with paired_initialization(self.bare_model, self.seed):
             super()._init_model_weights()
+        if plan and weights:
+            load_backbone(backbone, weights, plan.weights_prefix)
+            weights.free_tensors()
+            self._fit_scale(plan, weights)
+
+    def _fit_scale(self, plan: Plan, start: Checkpoint) -> None:
+        """Rescale starting weights that the config's learning rate would barely move.
+
+        A norm hides their scale from the outputs. Detectors that train with Adam are left alone:
+        their recipes were made for the weights that they name.
+        """
+        optimizer = type_name(plan.cfg.optim_wrapper.get("optimizer") or {})
+        length = typical_length(self.backbone)
+        if (plan.task == "classification" or optimizer == "SGD") and length > _LONGEST_FILTER:
+            to_unit_scale(self.backbone)
+            self.logger.info(
+                f"Rescaled the filters of {start.source} from length {length:.1f} to 1."
+            )
 
     def load_or_resume(self) -> None:
-        if self._has_loaded or not (checkpoint := self.checkpoint):
+        if self._has_loaded or not self.saved:
             return
-        changes = []
+        changes, checkpoint = [], self.saved.checkpoint
         if self._resume:
             resume.refuse_without(("optimizer", "message_hub"), checkpoint)
-            changes = resume.check_changes(self, self.plan, checkpoint) if self.plan else []
+            changes = resume.check_changes(self, self.plan, self.saved) if self.plan else []
         content = dict(checkpoint.extras, state_dict=checkpoint.state_dict, meta=checkpoint.meta)
         self.call_hook("after_load_checkpoint", checkpoint=content)
         checkpoint.state_dict = content["state_dict"]
-        whole = self._resume or self.optim_wrapper is None
-        self.logger.info(load_model(self.bare_model, checkpoint, whole))
+        self.logger.info(load_model(self.bare_model, checkpoint, whole=self._resume))
         if self._resume:
             meta, hub = checkpoint.meta, without_history(checkpoint.extras["message_hub"])
-            self.train_loop._epoch, self.train_loop._iter = meta["epoch"], meta["iter"]
+            set_position(self.train_loop, meta["epoch"], meta["iter"])
             self.message_hub.load_state_dict(hub)
-            self.progress.resume(meta, hub["runtime_info"])
+            self.hook(ProgressHook).resume(meta, hub["runtime_info"])
             resume.resume_optimization(self, checkpoint, changes)
             resume.announce(checkpoint, changes)
-            self._saved = (self.iter, Path(checkpoint.source))
+            self._latest = (self.iter, checkpoint.path)
+        elif self.plan and not self.saved.record.task:
+            self._fit_scale(self.plan, checkpoint)
         checkpoint.free_tensors()
         self._has_loaded = True
 
@@ -215,7 +266,7 @@ class SafeRunner(Runner):
         by_epoch: bool = True,
         backend_args: Settings | None = None,
     ) -> None:
-        """The entries are mmengine's, so that its own tools can use and resume the file."""
+        """Save a checkpoint with mmengine's entries, so that its tools can use and resume it."""
         meta = dict(epoch=self.epoch + by_epoch, iter=self.iter + (not by_epoch)) | (meta or {})
         meta.update(
             cfg=self.cfg.pretty_text,
@@ -225,6 +276,11 @@ class SafeRunner(Runner):
             mmengine_version=mmengine.__version__,
             dataset_meta=getattr(self.train_dataloader.dataset, "metainfo", None),
         )
+        if self.plan and self.plan.classes:
+            meta["dataset_meta"] = {
+                **(meta["dataset_meta"] or {}),
+                "classes": tuple(self.plan.classes),
+            }
         hub = without_history(self.message_hub.state_dict())
         content: Settings = dict(
             meta=meta, state_dict=self.bare_model.state_dict(), message_hub=hub
@@ -240,15 +296,7 @@ class SafeRunner(Runner):
         state, meta = content.pop("state_dict"), content.pop("meta")
         self.directory.save_checkpoint(path, state, meta, content, last)
         if last:
-            self._saved = (meta["iter"], path)
-
-
-def _start(
-    initialize: Callable[[], None], backbone: nn.Module, weights: Checkpoint, prefix: str | None
-) -> None:
-    initialize()
-    load_backbone(backbone, weights, prefix)
-    weights.free_tensors()
+            self._latest = (meta["iter"], path)
 
 
 def _states(schedulers: list | dict) -> list | dict:

@@ -1,26 +1,26 @@
-"""A run's folder: its lock, saved config, checkpoints and metrics.json. Nothing in it is lost."""
+"""A run's folder: its saved config, checkpoints and metrics.json. Nothing in it is lost."""
 
-import copy
 import os
 import re
 import shutil
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
-from itertools import count, takewhile
+from collections.abc import Collection, Iterable
+from itertools import count
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from ..checkpoint.read import Settings, State
+from ..checkpoint.read import State
 from ..checkpoint.write import write_checkpoint
 from ..config.loading import add_custom_import
 from ..config.plan import Plan
-from ..errors import InputError
+from ..errors import DivergedError, InputError
 from ..files import write_json, write_text
 from ..messages import is_first_rank, say
+from ..output import METRICS, Output, named_by, place_of
+from ..saved.config_text import TextConfig
+from ..saved.record import Record
+from ..tree import Settings
 from .ranks import on_first_rank
 
-_POINTER, _METRICS, _LOCK = "last_checkpoint", "metrics.json", ".lock"
+_POINTER = "last_checkpoint"
 # Only files with these names are ever moved: the folder may hold the user's own too.
 _SCORES = re.compile(r"metrics\.json|detections(\.\d+)?\.\w+\.json|predictions")
 _CHECKPOINT = re.compile(r"(best_.+_)?(epoch|iter|seed)_\d+\.pth")
@@ -31,51 +31,41 @@ def _is_saved_config(path: Path) -> bool:
     return path.suffix == ".py" and path.is_file() and b"\nstarting_weights = " in path.read_bytes()
 
 
-class WorkDir:
-    """Hold ``lock()``, call ``start`` once the run is certain to begin, and then save.
+class WorkDir(Output):
+    """The output of a run. Enter it, call ``start`` once the run is certain to begin, and save.
 
     Every rank may call every method. Only the first one writes.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, inputs: Iterable[str | Path] = ()) -> None:
+        super().__init__(path, (), inputs)
         # What each checkpoint says about itself.
-        self.record: Settings = {}
+        self.record = Record()
         # Whether this run carries on from the folder's, whose checkpoints are then its own.
         self.continues = False
         self._written: set[Path] = set()
         self._outdated: list[Path] = []
-        self._moved: dict[Path, Path] = {}
+        self._beside: list[Output] = []
 
-    @contextmanager
-    def lock(self) -> Iterator["WorkDir"]:
-        """Refuses a second run. The system frees the lock even if the process is killed."""
-        created = list(takewhile(lambda p: not p.exists(), (self.path, *self.path.parents)))
-        lock = FileLock(self.path / _LOCK, timeout=0)
-        on_first_rank(lambda: self._acquire(lock))
-        try:
-            yield self
-        finally:
-            lock.release()
-            with suppress(OSError):  # A refused run leaves no empty folders.
-                if is_first_rank() and created and set(os.listdir(self.path)) <= {_LOCK}:
-                    (self.path / _LOCK).unlink(missing_ok=True)
-                    for folder in created:
-                        folder.rmdir()
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        super().__exit__(kind, error, traceback)
+        if isinstance(error, DivergedError):
+            raise InputError(f"{error} {self.last_good()}") from error
 
-    def _acquire(self, lock: FileLock) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise InputError(
-                f"Another run is using {self.path}. Wait for it, or choose another --work-dir."
-            ) from None
-        except NotImplementedError:
-            say(f"Warning: this file system has no locks. Start no other run in {self.path}.")
+    def _claim(self) -> None:
+        on_first_rank(super()._claim)
+
+    def claim_too(self, output: Output) -> None:
+        """Hold another output for this run, such as its pictures."""
+        if not output.path.resolve().is_relative_to(self.path.resolve()):
+            on_first_rank(lambda: self._held.enter_context(output) and None)
+        self._beside.append(output)
+
+    def earlier(self) -> list[Path]:
+        return self._named(_CHECKPOINT)
 
     def last_checkpoint(self) -> Path | None:
-        """What the pointer names or, where a kill left that empty or stale, the latest step."""
+        """Return the checkpoint that the pointer names, or the latest if that is empty or stale."""
         if (pointer := self.path / _POINTER).is_file():
             named = Path(pointer.read_text(encoding="utf-8").strip())
             for path in (self.path / named.name, named):
@@ -89,23 +79,23 @@ class WorkDir:
         return steps[max(steps)] if steps else None
 
     def last_good(self) -> str:
-        """A sentence for an error that ends the run."""
+        """Return a sentence that names the last good checkpoint, for an error that ends the run."""
         last = self.last_checkpoint()
         return f"The last good checkpoint is {last}." if last else "No checkpoint was saved yet."
 
-    def start(self, plan: Plan, classes: list[str], keep: Collection[Path] = ()) -> None:
+    def start(self, plan: Plan, keep: Collection[Path] = ()) -> None:
         """Move aside what this run would overwrite, except ``keep``, and save its config."""
         if plan.checkpoint and plan.resuming:
-            resumed, last = Path(plan.checkpoint.source).expanduser(), self.last_checkpoint()
+            resumed, last = plan.checkpoint.path, self.last_checkpoint()
             self.continues = bool(last and last.resolve() == resumed.resolve())
             keep = [*keep, resumed]
         elif plan.job.resume and not self.continues:
             say(f"{self.path} has no checkpoint: starting anew.")
         whole_run = plan.job.training and not self.continues
-        self._moved |= on_first_rank(lambda: self._clear(whole_run, keep))
+        self.moved |= on_first_rank(lambda: self._clear(whole_run, keep))
         for key in filter(plan.cfg.get, ("load_from", "starting_weights")):
             plan.cfg[key] = self.current_place(plan.cfg[key])
-        self.record = plan.record(classes)
+        self.record = plan.record()
         if is_first_rank():
             self._save_config(plan)
 
@@ -113,51 +103,41 @@ class WorkDir:
         return [path for path in self.path.iterdir() if pattern.fullmatch(path.name)]
 
     def _clear(self, whole_run: bool, keep: Collection[Path]) -> dict[Path, Path]:
-        results = self._named(_CHECKPOINT) if whole_run else []
-        if not (results or (self.path / _METRICS).exists()):
-            return {}
-        results += self._named(_SCORES)
-        if whole_run:
-            logs = self.path.glob("????????_??????/????????_??????.log")  # mmengine's folders.
-            results += [log.parent for log in logs if log.stem == log.parent.name]
-            results += self._named(_LOGS)
-        kept = {path.resolve() for path in keep}
-        folder = self._set_aside([p for p in results if p.resolve() not in kept], self.path)
-        for config in filter(_is_saved_config, self.path.iterdir()):
-            shutil.copy(config, folder)
-        say(f"Moved the earlier {'run' if whole_run else 'scores'} to {folder}")
-        return self._moved
-
-    def _set_aside(self, paths: list[Path], parent: Path) -> Path:
-        folder = next(f for n in count(1) if not (f := parent / f"earlier_{n}").exists())
-        folder.mkdir()
-        for path in paths:
-            self._moved[path.resolve()] = folder / path.name
-            path.rename(folder / path.name)
-        return folder
+        results = (self.earlier() if whole_run else []) + self._named(_SCORES)
+        if any(not path.is_dir() for path in results):
+            if whole_run:
+                logs = self.path.glob("????????_??????/????????_??????.log")  # mmengine's folders.
+                results += [log.parent for log in logs if log.stem == log.parent.name]
+                results += self._named(_LOGS)
+            kept = {path.resolve() for path in keep}
+            folder = self.set_aside([path for path in results if path.resolve() not in kept])
+            for config in filter(_is_saved_config, self.path.iterdir()):
+                shutil.copy(config, folder)
+            say(f"Moved the earlier {'run' if whole_run else 'scores'} to {folder}")
+        for output in self._beside:
+            output.start_writing()
+        return self.moved
 
     def current_place(self, source: str) -> str:
-        """Where a file is, now that ``start`` may have moved it."""
-        return str(self._moved.get(Path(source).expanduser().resolve(), source))
+        """Return where a file is, now that ``start`` may have moved it."""
+        return str(self.moved.get(place_of(source), source))
 
     def _save_config(self, plan: Plan) -> None:
-        """Under the config's own name, unless a file that is still needed has that."""
+        """Save the config under its own name, or another if a file that is still needed has it."""
         own, training = Path(plan.cfg.filename), plan.job.training
 
         def is_free(path: Path) -> bool:
             if not path.exists():
                 return True
-            # The text names each base config.
-            is_input = (own.exists() and path.samefile(own)) or os.path.abspath(
-                path
-            ) in plan.cfg.text
-            of_training = not training and path.stem == own.stem and self._named(_CHECKPOINT)
+            is_base = os.path.abspath(path) in plan.cfg.text  # The text names each base config.
+            is_input = is_base or (own.exists() and path.samefile(own))
+            of_training = not training and path.stem == own.stem and self.earlier()
             return _is_saved_config(path) and not (is_input or of_training)
 
         suffix = "_saved" if training else "_test"
-        path = next(filter(is_free, (self.path / f"{own.stem}{suffix * n}.py" for n in count())))
-        add_custom_import(cfg := copy.deepcopy(plan.cfg))
-        write_text(path, cfg.pretty_text)
+        name = next(filter(is_free, (self.path / f"{own.stem}{suffix * n}.py" for n in count())))
+        add_custom_import(cfg := TextConfig(plan.cfg.to_dict()))
+        write_text(name, cfg.pretty_text)
 
     def _owns(self, path: Path) -> bool:
         folders = {self.path.resolve(), *(written.parent for written in self._written)}
@@ -173,15 +153,13 @@ class WorkDir:
         extras: Settings | None = None,
         last: bool = False,
     ) -> None:
-        """``last`` makes it the one that ``--resume`` takes."""
+        """Write a checkpoint with the run's record. ``last`` makes it the one to resume from."""
         if not is_first_rank():
             return
         if path.exists() and not self._owns(path):
-            say(f"Moved the earlier {path.name} to {self._set_aside([path], path.parent)}")
+            say(f"Moved the earlier {path.name} to {self.set_aside([path], path.parent)}")
         try:
-            write_checkpoint(path, state_dict, self.record, meta or {}, extras or {})
-        except InputError as error:
-            raise InputError(f"{error} {self.last_good()}") from error
+            write_checkpoint(path, state_dict, self.record.stored(), meta or {}, extras or {})
         except OSError as error:
             raise InputError(
                 f"{path} could not be written: {error.strerror}. {self.last_good()} Once that is "
@@ -192,14 +170,22 @@ class WorkDir:
             write_text(self.path / _POINTER, str(path.absolute()))
         while self._outdated:
             outdated = self._outdated.pop()
-            if outdated.resolve() != path.resolve() and self._owns(outdated):
-                outdated.unlink(missing_ok=True)
+            if outdated.exists() and outdated.resolve() != path.resolve() and self._owns(outdated):
+                self._retire(outdated)
+
+    def _retire(self, checkpoint: Path) -> None:
+        """Delete an outdated checkpoint. One that earlier scores belong to joins those."""
+        for scores in self.scores_set_aside():
+            named = map(place_of, named_by(scores, "checkpoint"))
+            if place_of(checkpoint) in named and not scores.with_name(checkpoint.name).exists():
+                return self.move([checkpoint], scores.parent)
+        checkpoint.unlink()
 
     def remove_after_next_save(self, path: Path) -> None:
-        """Another run's file stays."""
+        """Mark a checkpoint of this run as outdated. Another run's file stays."""
         self._outdated.append(path)
 
     def save_metrics(self, content: Settings) -> Path:
         if is_first_rank():
-            write_json(self.path / _METRICS, content)
-        return self.path / _METRICS
+            write_json(self.path / METRICS, content)
+        return self.path / METRICS

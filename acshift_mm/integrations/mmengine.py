@@ -7,7 +7,7 @@ from ..backbones.channel_adapter import ChannelAdapter
 from ..backbones.shrunk import ShiftDetector, shift_or_conv
 from .registries import register_backbones
 
-register_backbones(MODELS, __name__)
+register_backbones(MODELS)
 MODELS.register_module("ShiftConv2d", module=shift_or_conv)
 for kind in (ShiftDetector, AdaptiveCNN, ChannelAdapter):
     MODELS.register_module(module=kind)

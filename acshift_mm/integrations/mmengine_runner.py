@@ -1,9 +1,15 @@
-"""``hf://OWNER/REPO`` for any ``init_cfg`` or ``load_from``, and mixed precision on a CPU."""
+"""What any of mmengine's runners gets: our hooks, ``hf://`` names and a check of the weights."""
 
 from mmengine.runner.checkpoint import CheckpointLoader
 
-from ..checkpoint.read import Settings, read_checkpoint
+from ..checkpoint.dropped import refuse_dropped_weights
+from ..checkpoint.read import read_checkpoint
 from ..compat import cpu_training as cpu_training  # Registers CpuAmpOptimWrapper.
+from ..compat.lenient_loading import check_before_loading
+from ..engine import hooks as hooks  # Registers those that saved configs name.
+from ..tree import Settings
+
+check_before_loading(refuse_dropped_weights)
 
 
 @CheckpointLoader.register_scheme("hf://", force=True)

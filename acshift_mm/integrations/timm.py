@@ -13,14 +13,14 @@ from torch import nn
 
 from ..backbones.family import PRESETS, Family, depth_of, for_each_family
 from ..backbones.presets import default_weights
-from ..checkpoint.read import Settings
+from ..tree import Settings
 
 # timm reads this from the module of each model that is registered.
 default_cfgs: dict[str, object] = {}
 
 
 def _pretrained_cfgs(name: str) -> dict[str, Settings | PretrainedCfg]:
-    """The first is the default."""
+    """Return timm's pretrained configs for a preset, with the default first."""
     if not default_weights(PRESETS[name]):
         return {name: PretrainedCfg(first_conv="conv1", classifier="fc", pool_size=(7, 7))}
     resnet = f"resnet{depth_of(PRESETS[name])}"

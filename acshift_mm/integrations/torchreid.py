@@ -8,7 +8,7 @@ from ..compat import torchreid_checkpoints, torchreid_layouts
 
 
 def _in_adapter(function: str, /, *args: object, **kwargs: object) -> object:
-    """The adapter is imported at the first call: it may itself be what is importing torchreid."""
+    """Call the re-ID adapter, importing it only now: it may itself be what imports torchreid."""
     return getattr(import_module("..tasks.reid.adapter", __package__), function)(*args, **kwargs)
 
 

@@ -18,7 +18,7 @@ def is_plain(conv: nn.Module) -> bool:
 
 
 class AdaptiveConv2d(AdaptiveLayer):
-    """Takes the place of the 3×3 convolution ``conv``, which becomes the local branch.
+    """ACNet's layer in place of the 3×3 convolution ``conv``, which becomes the local branch.
 
     The layer takes over ``conv``'s parameters under their own names. ``(α, β, γ)`` is three times
     the softmax of ``logits``, and the two new branches start at zero, so a fresh layer equals
@@ -83,7 +83,7 @@ class AdaptiveConv2d(AdaptiveLayer):
                 self.restart()
 
     def _self(self, x: Tensor) -> Tensor:
-        """Reads the pixel under the 3×3's centre tap."""
+        """Compute the self branch, a 1×1 convolution of the pixel under the 3×3's centre tap."""
         conv = self.conv
         if is_plain(conv):
             rows, columns = conv.dilation
@@ -114,7 +114,7 @@ class AdaptiveConv2d(AdaptiveLayer):
         return dict(zip(self.branches, len(self.branches) * self.logits.softmax(0), strict=True))
 
     def folded(self, degrees: dict[str, Tensor]) -> tuple[Tensor, Tensor | None]:
-        """The 3×3 kernel and the bias that give the self and the local branch at once."""
+        """Return the 3×3 kernel and the bias that give the self and the local branch at once."""
         bias = None if self.bias is None else degrees["local"] * self.bias
         kernel = degrees["local"] * self.weight
         if "self" in self.branches:  # A 1×1 convolution is the centre tap of a 3×3 one.
@@ -126,7 +126,7 @@ class AdaptiveConv2d(AdaptiveLayer):
         return "local" in self.branches and is_plain(self.conv)
 
     def _fusable_weights(self) -> Weights | None:
-        """The fused form serves the usual layer: all three branches, learned degrees, no bias."""
+        """Return weights to fuse, or None. That needs three branches, learned degrees, no bias."""
         conv, logits = self.conv, self.logits
         if self.branches != BRANCHES or logits is None or self.bias is not None:
             return None

@@ -20,11 +20,11 @@ class AdaptiveLayer(nn.Module):
         self.branches = tuple(branch for branch in BRANCHES if branch in branches)
 
     def outputs(self, x: Tensor, *more: Any) -> dict[str, Tensor]:
-        """Each branch's output, in a shape that broadcasts to the layer's."""
+        """Return each branch's output, in a shape that broadcasts to the layer's."""
         raise NotImplementedError
 
     def degrees(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Each branch's importance degree, in a shape that broadcasts likewise."""
+        """Return each branch's importance degree, in a shape that broadcasts to the output's."""
         raise NotImplementedError
 
     @fx_leaf
@@ -39,7 +39,7 @@ class AdaptiveLayer(nn.Module):
 
     @torch.no_grad()
     def measure(self, x: Tensor, *more: Any) -> tuple[Tensor, Tensor]:
-        """Each of the three branches' share of the output on ``x``, and its mean degree.
+        """Return the three branches' shares of the output on ``x``, and their mean degrees.
 
         A share is the weighted branch's root mean square, as a fraction of the three's sum.
         """

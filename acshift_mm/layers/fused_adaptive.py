@@ -57,7 +57,7 @@ def _zero(device: torch.device, dtype: torch.dtype) -> Tensor:
 
 
 def _times_degree(x: Tensor, share: Tensor, out: Tensor | None = None) -> Tensor:
-    """``x * 3 * share``. One operator does that for a GPU, and is four times slower on a CPU."""
+    """Return ``x * 3 * share``, on a GPU in one operator, which is four times slower on a CPU."""
     if on_accelerator(x):
         return torch.addcmul(_zero(x.device, x.dtype), x, share, value=3, out=out)
     return torch.mul(x, 3 * share, out=out)
@@ -70,12 +70,12 @@ def _fold(w: Weights, shares: Tensor, units: Tensor) -> Tensor:
 
 
 def _row(x: Tensor) -> Tensor:
-    """A view, in the order of memory."""
+    """Return ``x`` as a view of one row, in the order of memory."""
     return (x if x.is_contiguous() else x.movedim(1, -1)).reshape(1, -1)
 
 
 def _by_autograd(x: Tensor, geometry: Geometry, w: Weights) -> Tensor:
-    """The same function, for gradients of gradients."""
+    """Compute the layer with standard operators, for gradients of gradients."""
     alpha, beta, gamma = 3 * w.logits.softmax(0)
     kernel = beta * w.local + F.pad((alpha * w.gain[:, None] * w.own)[:, :, None, None], (1,) * 4)
     x = x.to(kernel.dtype)
@@ -85,7 +85,7 @@ def _by_autograd(x: Tensor, geometry: Geometry, w: Weights) -> Tensor:
 
 
 def _forward(x: Tensor, geometry: Geometry, w: Weights) -> tuple[Tensor, tuple[Tensor, ...]]:
-    """Under autocast, only the convolution is in half precision: the rest is too small to gain."""
+    """Return the output and tensors to save. Only the convolution is large enough to autocast."""
     with torch._C._DisableAutocast():
         shares = w.logits.softmax(0)
         units = _times_degree(w.gain, shares[:, None])

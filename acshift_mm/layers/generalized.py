@@ -37,7 +37,7 @@ class GeneralizedLayer(AdaptiveLayer):
             self.gate_out = nn.Parameter(torch.zeros(hidden, len(self.learned)))
 
     def map(self, branch: str) -> Tensor:
-        """u, v or w."""
+        """Return the branch's weight matrix: u, v or w."""
         return self.maps[self.branches.index(branch)]
 
     def degrees(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -53,12 +53,12 @@ class GeneralizedLayer(AdaptiveLayer):
 
 
 def _encoding(channels: int, side: int, random: bool) -> Tensor:
-    """For n = side² terms, N(1/n, 1/n): an average, plus noise that keeps the input's variance."""
+    """Draw n = side² weights from N(1/n, 1/n): an average, plus noise that keeps the variance."""
     return 1 / side**2 + random * torch.randn(channels, 1, side, side) / side
 
 
 def _cells(size: int, like: Tensor) -> Tensor:
-    """Adaptive average pooling along one axis, as a GRID × size matrix."""
+    """Return the GRID × size matrix of adaptive average pooling along one axis."""
     cell = torch.arange(GRID, device=like.device)[:, None]
     at = torch.arange(size, device=like.device)
     inside = ((at + 1) * GRID > cell * size) & (at * GRID < (cell + 1) * size)
@@ -72,9 +72,9 @@ def _pool_to_grid(x: Tensor) -> Tensor:
 
 
 class GeneralizedConv2d(GeneralizedLayer):
-    """ζ is drawn per channel and kernel offset, and ξ per channel and cell of a 4×4 pooled grid.
-
-    Both are buffers, so a checkpoint reproduces them. Without encodings, the sums are averages.
+    """ACNet's generalized layer for images. ζ is drawn per channel and kernel offset, and ξ per
+    channel and cell of a 4×4 pooled grid. Both are buffers, so a checkpoint reproduces them.
+    Without encodings, the sums are averages.
     """
 
     zeta: Tensor

@@ -15,7 +15,7 @@ _MASK = 2**31 - 1
 
 
 def hashed_normal(*keys: Tensor) -> Tensor:
-    """A standard normal number that depends on the integers in ``keys`` alone."""
+    """Return standard normal numbers that depend on the integers in ``keys`` alone."""
     state = torch.zeros_like(keys[0])
     for key in keys:
         state = (state + key + 1) & _MASK
@@ -26,7 +26,7 @@ def hashed_normal(*keys: Tensor) -> Tensor:
 
 
 class ACNetConv(GeneralizedLayer):
-    """``forward(x, edge_index, batch=None)``, with ``x`` dense or sparse.
+    """ACNet's graph layer: ``forward(x, edge_index, batch=None)``, with ``x`` dense or sparse.
 
     ζ is GCN's normalised adjacency, self-loops included, times a constant per edge. ξ is one over
     the graph's size, times a constant for each of its two nodes. The constants are N(1, spread²),

@@ -13,7 +13,7 @@ from .branches import AdaptiveLayer
 
 
 class PositionConv2d(AdaptiveConv2d):
-    """A logit per branch and output position. They are resized for maps of another size."""
+    """ACNet's layer with a logit per branch and output position, resized for other map sizes."""
 
     logits: nn.Parameter
 
@@ -32,7 +32,7 @@ class PositionConv2d(AdaptiveConv2d):
 
 
 class PixelConv2d(AdaptiveConv2d):
-    """Equation 3: no self branch, β = 1, and γ per pixel and channel from the two outputs.
+    """ACNet's Equation 3: no self branch, β = 1, and γ per pixel and channel from both outputs.
 
     The gate reads both in the units of the 3×3, so it too learns at one pace at any scale.
     """

@@ -26,14 +26,14 @@ NEIGHBORHOODS: dict[str, Offsets] = {
 
 
 def _spans(offset: int, size: int) -> tuple[range, range, range]:
-    """Along one axis: where content lands, where it comes from, and what it leaves empty."""
+    """Return where content lands, where it comes from and what it leaves empty, along one axis."""
     step = min(abs(offset), size)
     head, tail = range(size - step), range(step, size)
     return (tail, head, range(step)) if offset > 0 else (head, tail, range(size - step, size))
 
 
 def _part(x: Tensor, channels: range, rows: range, columns: range) -> Tensor:
-    """``x[:, channels, rows, columns]`` in one call, where indexing takes three."""
+    """Return the view ``x[:, channels, rows, columns]`` in one call, where indexing takes three."""
     strides, size = x.stride(), (x.shape[0], len(channels), len(rows), len(columns))
     start = channels.start * strides[1] + rows.start * strides[2] + columns.start * strides[3]
     return x.as_strided(size, strides, x.storage_offset() + start)
@@ -44,7 +44,7 @@ def _pairs(offsets: Sequence[int]) -> list[tuple[int, int]]:
 
 
 def _copy(x: Tensor, offsets: Sequence[int], group: int) -> Tensor:
-    """One strided copy per group, so that every element is written once."""
+    """Shift by one strided copy per group, so that every element is written once."""
     y, moving, (_, count, height, width) = torch.empty_like(x), _pairs(offsets), x.shape
     for index, (rows, columns) in enumerate(moving):
         channels = range(index * group, (index + 1) * group)
@@ -61,7 +61,7 @@ def _copy(x: Tensor, offsets: Sequence[int], group: int) -> Tensor:
 
 
 def one_hot_taps(offsets: Sequence[int], group: int, channels: int) -> tuple[list[int], int]:
-    """Where each channel's 3×3 kernel has its one, row by row, and the kernel's dilation."""
+    """Return the row-major index of the 1 in each channel's 3×3 kernel, and the dilation."""
     step, taps = max(map(abs, offsets)), []
     for rows, columns in _pairs(offsets):
         taps += [4 - (3 * rows + columns) // step] * group
@@ -72,14 +72,14 @@ def one_hot_taps(offsets: Sequence[int], group: int, channels: int) -> tuple[lis
 def _one_hot_kernel(
     offsets: tuple[int, ...], group: int, channels: int, device: torch.device, dtype: torch.dtype
 ) -> tuple[Tensor, int]:
-    """A depthwise 3×3 kernel, and its dilation."""
+    """Return the depthwise 3×3 kernel that performs the shift, and its dilation."""
     taps, step = one_hot_taps(offsets, group, channels)
     kernel = torch.eye(9, device="cpu")[taps].view(channels, 1, 3, 3)
     return kernel.to(device, dtype), step
 
 
 def _convolve(x: Tensor, offsets: Sequence[int], group: int) -> Tensor:
-    """One launch, where the copies take 9 for 4C and 21 for 8C."""
+    """Shift by a depthwise convolution: one launch, where copies take 9 for 4C and 21 for 8C."""
     kernel, step = _one_hot_kernel(tuple(offsets), group, x.shape[1], x.device, x.dtype)
     with torch._C._DisableAutocast():
         return F.conv2d(x, kernel, None, 1, step, step, x.shape[1])
@@ -94,7 +94,7 @@ def _crop(offset: int) -> slice:
 
 
 def concatenate(x: Tensor, offsets: Sequence[int], group: int) -> Tensor:
-    """Pad, crop and join: standard operators that name no size, for compilers and ONNX."""
+    """Shift by pad, crop and join: standard operators that name no size, for compilers and ONNX."""
     moving, parts = _pairs(offsets), []
     for index, (rows, columns) in enumerate(moving):
         margins = [max(side, 0) for side in (columns, -columns, rows, -rows)]
@@ -104,7 +104,7 @@ def concatenate(x: Tensor, offsets: Sequence[int], group: int) -> Tensor:
 
 
 class _Shift(torch.autograd.Function):
-    """The gradient of a shift is the opposite shift, so nothing is saved for it."""
+    """The shift as an autograd function. Its gradient is the opposite shift, so it saves no map."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, offsets: Sequence[int], group: int) -> Tensor:
@@ -132,11 +132,11 @@ class Shift(nn.Module):
         ]
 
     def channel_moves(self, x: Tensor) -> tuple[list[int], int]:
-        """The offsets, and the channels in a group."""
+        """Return the offsets, and the number of channels in a group."""
         return self.offsets, x.shape[1] // self.groups
 
     def move(self, x: Tensor, offsets: Sequence[int], group: int) -> Tensor:
-        """By ``channel_moves``, or by their opposites."""
+        """Shift ``x`` by the offsets from ``channel_moves``, or by their opposites."""
         if not is_eager(x):
             return concatenate(x, offsets, group)
         recorded = x.requires_grad and torch.is_grad_enabled()
@@ -151,8 +151,8 @@ class Shift(nn.Module):
 
 
 class DepthwiseShift(Shift):
-    """For export. ONNX Runtime and OpenVINO keep channels in blocks, which a slice would break up
-    and a convolution does not.
+    """A shift as a depthwise convolution, for export. ONNX Runtime and OpenVINO keep channels in
+    blocks, which a slice would break up and a convolution does not.
     """
 
     def forward(self, x: Tensor) -> Tensor:

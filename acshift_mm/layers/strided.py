@@ -22,7 +22,7 @@ def strided_pointwise(
 
 
 class NarrowConv2d(nn.Conv2d):
-    """For a 1×1 kernel with no padding."""
+    """A strided 1×1 convolution without padding that is safe on few input channels."""
 
     @fx_leaf
     def forward(self, input: Tensor) -> Tensor:

@@ -3,16 +3,40 @@
 The input is held anyway, by the ReLU that made it. Shifting it again costs one launch.
 """
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Protocol, cast
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd.function import BackwardCFunction
+
+from ..eager import has_global_hooks, is_eager, is_hooked, on_accelerator
 
 # A differentiable shift, given its offsets and the channels in a group.
 Move = Callable[[Tensor, Sequence[int], int], Tensor]
 _POINTWISE = ((1, 1), (0, 0), (1, 1), False, (0, 0), 1)
+VARIABLE = "ACSHIFT_MM_KERNELS"
+
+
+class ShiftLayer(Protocol):
+    def channel_moves(self, x: Tensor) -> tuple[list[int], int]: ...
+
+    def move(self, x: Tensor, offsets: Sequence[int], group: int) -> Tensor: ...
+
+    def __call__(self, x: Tensor) -> Tensor: ...
+
+
+@contextmanager
+def plain() -> Iterator[None]:
+    """Hold each shifted map for a while, as PyTorch's own operators do."""
+    before, os.environ[VARIABLE] = os.environ.get(VARIABLE, "auto"), "plain"
+    try:
+        yield
+    finally:
+        os.environ[VARIABLE] = before
 
 
 class ReshiftedConv(torch.autograd.Function):
@@ -41,3 +65,19 @@ class ReshiftedConv(torch.autograd.Function):
         del x
         grad_x = move(grad_x, [-offset for offset in offsets], group) if of_x else None
         return grad_x, grad_weight, None, None, None
+
+
+def shifted_conv(shift: ShiftLayer, conv: nn.Module, x: Tensor) -> Tensor:
+    """Return ``conv(shift(x))`` for a 1×1 convolution. Modules that are watched get called."""
+    if (
+        is_eager(x)
+        and on_accelerator(x)
+        and torch.is_grad_enabled()
+        and type(conv) is nn.Conv2d
+        and conv.bias is None
+        and not (has_global_hooks() or is_hooked(conv) or is_hooked(cast(nn.Module, shift)))
+        and os.environ.get(VARIABLE, "").lower() != "plain"
+        and (moves := shift.channel_moves(x))[0]
+    ):
+        return ReshiftedConv.apply(x, conv.weight, shift.move, *moves)
+    return conv(shift(x))

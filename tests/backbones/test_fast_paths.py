@@ -1,10 +1,7 @@
 import copy
-from unittest.mock import patch
 
 import pytest
 import torch
-from hypothesis import assume, given, settings
-from hypothesis import strategies as st
 from torch import nn
 from torch.autograd import forward_ad
 from torchvision.models.detection.backbone_utils import BackboneWithFPN
@@ -12,9 +9,8 @@ from torchvision.models.detection.backbone_utils import BackboneWithFPN
 from acshift_mm import ACNetResNet, ShiftResNet
 from acshift_mm.backbones.resnet import PlainResNet
 from acshift_mm.layers.branches import AdaptiveLayer
-from acshift_mm.ops import deferred, support
-from acshift_mm.ops.fused import conv_norm
-from tests.helpers import as_if_trained, awake, needs_compile, needs_kernels, relative_error
+from acshift_mm.ops.reshift import plain
+from tests.helpers import as_if_trained, awake, needs_compile, relative_error
 
 SMALL = dict(depth=50, base_channels=6, num_stages=2)
 NETWORKS = {
@@ -52,84 +48,24 @@ def step(model, x):
     return *maps, grads, torch.cat([buffer.flatten() for buffer in model.buffers()] + [grads[:1]])
 
 
-def step_and_gates(model, x):
-    """Also where each ReLU was open. Hooks would switch the kernels off, so this patches."""
-    gates = []
-
-    def note(y):
-        gates.append(y.flatten() > 0)
-        return y
-
-    def fused(*arguments, relu):
-        return note(conv_norm(*arguments)) if relu else conv_norm(*arguments, relu=False)
-
-    with (
-        patch.object(deferred, "conv_norm", fused),
-        patch.object(nn.ReLU, "forward", lambda _, x: note(x.relu_())),
-    ):
-        return step(model, x), torch.cat(gates)
-
-
-@needs_kernels
-@settings(max_examples=30)
-@given(
-    st.sampled_from(list(NETWORKS)),
-    st.sampled_from(OPTIONS),
-    st.tuples(st.integers(17, 40), st.integers(17, 40)),
-    st.sampled_from([torch.contiguous_format, torch.channels_last]),
-)
-def test_the_kernels_change_no_map_gradient_statistic_or_layout(name, options, size, layout):
-    model = build(name, **options).train()
-    twin, x = copy.deepcopy(model), torch.randn(4, 3, *size).contiguous(memory_format=layout)
-    actual, gates = step_and_gates(model, x)
-    with support.plain():
-        expected, plain_gates = step_and_gates(twin, x)
-    assert relative_error(actual[:2], expected[:2]) < 1e-4
-    # Where rounding puts one value on the other side of a ReLU's kink, the gradients do differ.
-    assume(gates.equal(plain_gates))
-    assert relative_error(actual[2:], expected[2:]) < 1e-3
-    assert all(m.is_contiguous(memory_format=layout) for m in actual[:2])
-
-
-@needs_kernels
 @pytest.mark.parametrize(
     "name", ["layer1.1", "layer1.1.bn3", "layer2.0.bn1", "layer1.1.shift", "layer2.0.downsample"]
 )
-def test_hooks_see_what_they_see_on_the_plain_path(name):
+def test_hooks_see_what_they_see_on_the_plain_path(gpu_path, name):
     model, x, seen = build("multi"), torch.randn(2, 3, 32, 32), []
     model.get_submodule(name).register_forward_hook(lambda _, i, y: seen.append(y.clone()))
     model(x)
     count = len(seen)
-    with support.plain():
+    with plain():
         model(x)
     assert count and relative_error(seen[:count], seen[count:]) < 1e-5
-
-
-@needs_kernels
-def test_a_shift_network_holds_no_more_for_its_backward_pass_than_resnet():
-    def held(model):
-        storages = {}
-
-        def note(tensor):
-            storages[tensor.data_ptr()] = tensor.numel() * tensor.element_size()
-            return tensor.detach()
-
-        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-            maps = model(torch.randn(2, 3, 64, 64))
-        weights = {tensor.data_ptr() for tensor in model.state_dict().values()}
-        return maps and sum(size for at, size in storages.items() if at not in weights)
-
-    ours = held(ShiftResNet(101, base_channels=8))
-    places_of_maxima = 2 * 8 * 16 * 16 * 4  # Ours holds these out of the hook's sight.
-    with support.plain():
-        assert ours + places_of_maxima <= held(PlainResNet(101, base_channels=8))
 
 
 @pytest.mark.parametrize("name", ["acnet", "multi"])
 def test_tracers_and_transforms_get_standard_operators(name):
     model, x = build(name).requires_grad_(False), torch.randn(2, 3, 32, 32)
     traced = torch.jit.trace(model, x, check_trace=False)
-    assert "acshift_mm::" not in str(traced.inlined_graph)
+    assert "PythonOp" not in str(traced.inlined_graph)
     assert relative_error(traced(x), model(x)) < 1e-5
     mapped = torch.func.vmap(lambda image: model(image[None])[-1][0])(x)
     assert relative_error([mapped], model(x)[-1:]) < 1e-5
@@ -162,7 +98,6 @@ def test_forward_mode_tangents_equal_finite_differences(name, frozen):
     assert relative_error([tangent], [(ahead - behind) / 2e-7]) < 1e-3
 
 
-@needs_kernels
 @pytest.mark.parametrize(
     "options, hooked",
     [
@@ -186,17 +121,6 @@ def test_every_norm_keeps_its_precision_on_a_large_image(options, hooked):
     if hooked:
         model.get_submodule(hooked).register_forward_hook(lambda *_: None)
     assert relative_error(model(x), expected) < 1e-5
-
-
-@needs_kernels
-@pytest.mark.parametrize("name", ["multi", "single"])
-def test_by_default_the_kernels_run_every_1x1_norm_and_relu(name):
-    model = build(name, deep_stem=True).train()
-    with torch.profiler.profile() as profile:
-        model(torch.randn(2, 3, 32, 32))
-    calls = {event.key: event.count for event in profile.key_averages()}
-    assert calls["acshift_mm::shift_conv"] == 3 * 7 + 2 and calls["aten::conv2d"] == 3
-    assert calls["acshift_mm::norm_relu"] == 3 + 3 * 7 + 2 and "aten::relu_" not in calls
 
 
 @pytest.mark.parametrize("options", OPTIONS[:5])

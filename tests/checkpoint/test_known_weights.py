@@ -1,7 +1,6 @@
 import pytest
-import torch
 
-from acshift_mm import PlainResNet, swap_backbone
+from acshift_mm import swap_backbone
 from acshift_mm.checkpoint.known_weights import known_weights
 from acshift_mm.config.loading import load_config
 from acshift_mm.config.preprocessing import preprocessing_of
@@ -42,15 +41,3 @@ def test_a_download_is_known_by_its_published_file_name():
     caffe = known_weights("open-mmlab://detectron2/resnet50_caffe")
     assert caffe.style == "caffe" and known_weights("weights/resnet50_msra-5891d200.pth") == caffe
     assert known_weights("my_caffe_detectron-12345678.pth") is None
-
-
-def test_a_guess_from_statistics_warns_and_changes_nothing(tmp_path, capsys):
-    resnet = PlainResNet(50, base_channels=4, norm_cfg=dict(type="BN", momentum=1.0))
-    resnet(57 * torch.randn(2, 3, 64, 64))
-    torch.save(resnet.state_dict(), path := tmp_path / "caffe.pth")
-    before = load_config("retinanet_r50_fpn_1x_coco")
-    assert preprocessing_of(swap_backbone(before, "acnet_r50", str(path))) == preprocessing_of(
-        before
-    )
-    said = capsys.readouterr().out
-    assert "Warning" in said and "model.data_preprocessor.std=1.0,1.0,1.0" in said

@@ -6,16 +6,16 @@ from mmengine.config import Config
 
 from acshift_mm import PlainResNet
 from acshift_mm.checkpoint import read
-from acshift_mm.config.differences import differences
 from acshift_mm.config.job import Job
 from acshift_mm.config.plan import make_plan, place_run
 from acshift_mm.errors import InputError
+from acshift_mm.saved.differences import differences
 from tests.helpers import as_if_trained, cli, opened
 
 
 def plan_of(config, **flags):
     job = Job(str(config), **flags)
-    return make_plan("detection", job, place_run(job), None)
+    return make_plan(job, place_run(job), None, None)
 
 
 def test_typed_options_win_and_the_listed_changes_are_true():

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from acshift_mm.commands.distill import descent
 from acshift_mm.compat import mmcv_ops
+from acshift_mm.compress.distill import descent
 from tests.engine.test_ranks import torchrun
 from tests.helpers import cli, interrupted, needs_compile, read_json, scores
 
@@ -114,7 +114,7 @@ def test_graphs(tmp_path, device):
 @pytest.mark.parametrize("speed", [PLAIN, AMP])
 def test_distillation(teacher_file, shapes, tmp_path, device, speed, monkeypatch):
     monkeypatch.setattr(descent, "_ROUND", 2)
-    monkeypatch.setattr("acshift_mm.commands.distill._NORM_CROPS", 64)
+    monkeypatch.setattr("acshift_mm.compress.distill._NORM_CROPS", 64)
     run = ["distill", "--backbone", "shift4c_r50", "--teacher", teacher_file, "--data-root", shapes]
     run += ["--size", 64, "--batch-size", 8, "--steps", 4, "--work-dir", tmp_path]
     with interrupted(lambda runner: runner.iter == 3):
@@ -176,7 +176,7 @@ def test_export(shallow, tiny_classifier, patterns, tmp_path, device, capsys):
 def test_benchmark(tmp_path, device, speed, monkeypatch):
     monkeypatch.setattr("acshift_mm.backbones.skeleton.DEPTHS", {50: (1,)})
     layouts = {"NCHW": torch.contiguous_format}  # Each is compiled anew.
-    monkeypatch.setattr(import_module("acshift_mm.commands.benchmark.measure"), "_LAYOUTS", layouts)
+    monkeypatch.setattr(import_module("acshift_mm.study.benchmark.measure"), "_LAYOUTS", layouts)
     flags = ["--backbones", "acnet_r50", "shift4c_r50", "--sizes", 64, "--batch", 2, "--rounds", 2]
     assert cli("benchmark", *flags, "--out-dir", tmp_path, "--device", device, *speed) == 0
     rows = [row for case in read_json(tmp_path / "benchmark.json")["cases"] for row in case["rows"]]

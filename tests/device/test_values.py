@@ -1,7 +1,6 @@
 """Layers, backbones and the bridged ops give the CPU's values and gradients."""
 
 import copy
-from importlib.util import find_spec
 
 import mmcv.ops
 import pytest
@@ -10,10 +9,9 @@ from mmcv.ops.multi_scale_deform_attn import MultiScaleDeformableAttnFunction
 
 from acshift_mm.compat import mmcv_ops
 from acshift_mm.layers.shift import Shift
-from acshift_mm.ops import support
 from tests.backbones.test_fast_paths import NETWORKS, build, step
 from tests.compat.test_bridge import random_boxes
-from tests.helpers import relative_error, run_python
+from tests.helpers import relative_error
 
 LAYOUTS = [torch.contiguous_format, torch.channels_last]
 
@@ -98,26 +96,3 @@ def test_the_shift_is_exact(neighborhood, length, layout, dtype, device, request
     request.getfixturevalue("gpu_path")
     actual = shift(x.to(device, memory_format=layout))
     assert actual.cpu().equal(expected) and actual.is_contiguous(memory_format=layout)
-
-
-TRITON = """
-import copy, torch
-from acshift_mm import eager
-from acshift_mm.layers.shift import Shift
-from tests.backbones.test_fast_paths import build, step
-from tests.helpers import relative_error
-
-model, x = build("multi").double().train(), torch.randn(2, 3, 21, 16).double()
-del model.layer1[1:], model.layer2[1:]
-expected = step(copy.deepcopy(model), x)
-eager._HOST = Shift.move = None  # Only Triton can shift now.
-actual = step(model.to({device!r}), x.to({device!r}))
-print(relative_error([each.cpu() for each in actual], expected))
-"""
-
-
-@pytest.mark.skipif(not find_spec("triton") or torch.__version__ < "2.4", reason="needs Triton 3")
-def test_a_backbone_on_the_triton_shift(device):
-    """On a CPU, in Triton's interpreter, which has to be chosen before Triton is imported."""
-    variables = {support.VARIABLE: "triton", "TRITON_INTERPRET": str(int(device == "cpu"))}
-    assert float(run_python(TRITON.format(device=device), **variables)) < 1e-8

@@ -1,15 +1,16 @@
 import copy
+import shutil
 
 import pytest
 import torch
 
 from acshift_mm.engine.speed import compile_backbone
-from acshift_mm.ops import support
 from tests.backbones.test_fast_paths import build, step
-from tests.helpers import cli, needs_compile, needs_kernels, read_json, relative_error
+from tests.helpers import cli, needs_compile, read_json, relative_error
 
 
-@needs_kernels  # Inductor needs the compiler too.
+@needs_compile
+@pytest.mark.skipif(not shutil.which("c++"), reason="Inductor needs a compiler")
 def test_inductor_gives_the_maps_and_gradients_of_a_shift_network():
     model = build("multi", strides=(2, 1), out_indices=(0,)).train()
     del model.layer1[1:], model.layer2[:]
@@ -17,8 +18,7 @@ def test_inductor_gives_the_maps_and_gradients_of_a_shift_network():
     torch.compiler.reset()
     compile_backbone(model, fullgraph=True)
     assert list(model.state_dict()) == list(twin.state_dict())
-    with support.plain():
-        assert relative_error(step(model, x), step(twin, x)) < 1e-3
+    assert relative_error(step(model, x), step(twin, x)) < 1e-3
 
 
 @needs_compile

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import signal
@@ -11,6 +12,7 @@ import pytest
 
 from acshift_mm.engine.work_dir import WorkDir
 from acshift_mm.errors import InputError
+from acshift_mm.output import Output
 from tests.helpers import TINY_CLASSIFIER, cli, opened, read_json, scores
 
 BEST = """
@@ -42,12 +44,13 @@ def work(finished, tmp_path):
 
 def test_a_second_training_moves_the_first_aside_and_leaves_other_files(classify, work, capsys):
     first = contents(work)
-    del first[Path(".lock")]
     for name in ("notes.txt", "best_model.pth", "mine.py"):
         (work / name).write_text("mine")
     assert classify(work, "--seed", 1, "--cfg-options", "train_cfg.max_epochs=1") == 0
     assert f"Moved the earlier run to {work / 'earlier_1'}" in capsys.readouterr().out
-    assert contents(work / "earlier_1") == first
+    moved, metrics = contents(work / "earlier_1"), json.loads(first.pop(Path("metrics.json")))
+    metrics["checkpoint"] = str(work / "earlier_1/epoch_2.pth")
+    assert json.loads(moved.pop(Path("metrics.json"))) == metrics and moved == first
     assert {path.name for path in work.glob("*.pth")} == {"best_model.pth", "epoch_1.pth"}
     assert (work / "notes.txt").read_text() == (work / "mine.py").read_text() == "mine"
     assert WorkDir(work / "earlier_1").last_checkpoint() == work / "earlier_1/epoch_2.pth"
@@ -58,7 +61,10 @@ def test_a_test_moves_only_the_scores_aside(classify, work, finished, capsys):
     assert "earlier_1" in capsys.readouterr().out
     assert read_json(work / "metrics.json")["checkpoint"] == str(work / "epoch_1.pth")
     before, after = contents(finished), contents(work)
-    assert after[Path("earlier_1/metrics.json")] == before.pop(Path("metrics.json"))
+    metrics = json.loads(before.pop(Path("metrics.json"))) | dict(
+        checkpoint=str(work / "epoch_2.pth")
+    )
+    assert read_json(work / "earlier_1/metrics.json") == metrics
     assert before.items() <= after.items()
 
 
@@ -146,7 +152,7 @@ def test_a_config_with_early_stopping_is_tested(classify, finished, tmp_path):
 
 
 def test_a_second_run_in_one_folder_is_refused(classify, work, finished, capsys):
-    with WorkDir(work).lock():
+    with WorkDir(work):
         assert classify(work) == classify(work, work / "epoch_2.pth", command="test") == 1
     assert capsys.readouterr().err.count("Another run is using") == 2
     assert contents(work) == contents(finished)
@@ -163,9 +169,9 @@ def end_group(leader):
         os.killpg(leader, signal.SIGKILL)
 
 
-def is_locked(folder):
+def is_locked(folder, *results):
     try:
-        with WorkDir(folder).lock():
+        with Output(folder, results):
             return False
     except InputError:
         return True
@@ -181,7 +187,7 @@ def test_ending_compare_ends_its_training(tiny_classifier, patterns, tmp_path, r
     while not (tmp_path / "acnet_r18/seed0/last_checkpoint").exists():
         assert compare.poll() is None
         time.sleep(0.1)
-    assert is_locked(tmp_path) and is_locked(tmp_path / "acnet_r18/seed0")
+    assert is_locked(tmp_path, "comparison.md") and is_locked(tmp_path / "acnet_r18/seed0")
     os.kill(compare.pid, signal.SIGTERM)
     compare.communicate(timeout=60)  # The pipe closes once the child has gone too.
     assert not is_locked(tmp_path / "acnet_r18/seed0")

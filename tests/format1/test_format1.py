@@ -130,7 +130,7 @@ def test_distilled_weights_load_whole():
 
 
 def test_a_distillation_resumes(monkeypatch):
-    monkeypatch.setattr("acshift_mm.commands.distill.descent._ROUND", 2)
+    monkeypatch.setattr("acshift_mm.compress.distill.descent._ROUND", 2)
     Path("distill/backbone.pth").unlink()
     assert cli(*DISTILL.split()) == 0
     now, then = (

@@ -17,7 +17,7 @@ from tests.helpers import cli, run_python, scores
 @pytest.mark.parametrize("library", ["mmengine", "mmdet", "mmpretrain"])
 def test_the_registries_hold_classes_whose_instances_pickle(library):
     models = import_module(f"{library}.registry").MODELS
-    for name in ("ACNetResNet", "ShiftResNet", "PlainResNet", "AdaptiveBackbone"):
+    for name in ("ACNetResNet", "ShiftResNet", "PlainResNet"):
         assert inspect.isclass(models.module_dict[name])
     backbone = pickle.loads(pickle.dumps(models.get("ACNetResNet")(18, base_channels=2)))
     assert isinstance(backbone, ACNetResNet) and type(backbone) is models.get("ACNetResNet")

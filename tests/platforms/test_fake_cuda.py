@@ -113,8 +113,8 @@ def test_the_triplet_loss_of_a_reid_model(cuda):
 
 
 def test_the_distillation_loss(cuda):
-    from acshift_mm.commands.distill.model import Distiller
-    from acshift_mm.commands.distill.teacher import Teacher
+    from acshift_mm.compress.distill.model import Distiller
+    from acshift_mm.compress.distill.teacher import Teacher
 
     student, teacher = (cuda.place(build_backbone(narrow(n))) for n in ("shift4c_r50", "resnet50"))
     model = Distiller(student, Teacher(teacher, {}))

@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import nullcontext
+from functools import partial
 
 import pytest
 import torch
@@ -10,13 +11,12 @@ from hypothesis import strategies as st
 
 from acshift_mm.backbones.family import PRESETS
 from acshift_mm.backbones.presets import build_backbone, preset
-from acshift_mm.backbones.stage import Stage
 from acshift_mm.engine.health import BranchShares
 from acshift_mm.layers import fused_adaptive
 from acshift_mm.layers.adaptive import AdaptiveConv2d
 from acshift_mm.layers.branches import AdaptiveLayer
 from acshift_mm.layers.shift import Shift
-from acshift_mm.ops import support
+from acshift_mm.ops.reshift import plain, shifted_conv
 from benchmarks.launches import PEERS, measure
 from tests.backbones.test_fast_paths import NETWORKS, OPTIONS, build, step
 from tests.helpers import relative_error
@@ -95,7 +95,7 @@ def test_backbones_keep_their_maps_gradients_and_statistics(gpu_path, name, opti
 def test_shifted_convolutions_have_second_derivatives(gpu_path):
     model, results = build("multi").double(), []
     x = torch.randn(1, 3, 24, 24).double().requires_grad_()
-    for path in (nullcontext, support.plain):
+    for path in (nullcontext, plain):
         with path():
             (grad,) = torch.autograd.grad(model(x)[-1].square().sum(), x, create_graph=True)
         results.append(torch.autograd.grad(grad.square().sum(), [x, model.layer1[0].conv2.weight]))
@@ -123,9 +123,10 @@ def test_autocast_costs_only_rounding(gpu_path, kind, input_dtype, around_backwa
     shifted = torch.nn.Conv2d(10, 10, 1, bias=False)
     layers = [random_layer(10, 10, 1).float()] if kind == "acnet" else [Shift(), shifted]
     x = torch.randn(4, 10, 6, 5).add(1).to(input_dtype).requires_grad_()
-    stage, grad = Stage(*layers), torch.randn(4, 10, 6, 5).add(1).bfloat16()
-    leaves = [x, *stage.parameters()]
-    with support.plain():
+    stage = layers[0] if kind == "acnet" else partial(shifted_conv, *layers)
+    grad = torch.randn(4, 10, 6, 5).add(1).bfloat16()
+    leaves = [x, *layers[-1].parameters()]
+    with plain():
         expected = torch.autograd.grad(stage(x.float()), leaves, grad.float())
     with torch.autocast("cpu"):
         y = stage(x)

@@ -17,7 +17,7 @@ _FAMILIES = ("deform_attention", "deform_conv", "focal_loss", "nms", "roi")
 
 
 class MissingOpError(NotImplementedError):
-    """Raised with the op's name."""
+    """An error for an op that the bridge lacks. Its argument is the op's name."""
 
     def __str__(self) -> str:
         return (
@@ -28,7 +28,7 @@ class MissingOpError(NotImplementedError):
 
 
 def _missing(op: str) -> Callable[..., NoReturn]:
-    """mmcv looks up every op as it is imported, so only a call may fail."""
+    """Return a stub that fails only when called: mmcv looks up every op as it is imported."""
     if op.startswith("__"):
         raise AttributeError(op)
 
@@ -39,13 +39,13 @@ def _missing(op: str) -> Callable[..., NoReturn]:
 
 
 def ops() -> dict[str, Callable[..., Any]]:
-    """The bridge's functions, under the compiled module's names."""
+    """Return the bridge's functions, under the compiled module's names."""
     modules = [import_module(f"{__name__}.{family}") for family in _FAMILIES]
     return {name: getattr(module, name) for module in modules for name in module.__all__}
 
 
 class _Bridge:
-    """Stands last on ``sys.meta_path``, so Python asks it only where nothing compiled exists."""
+    """An importer of ``mmcv._ext``. It is last on ``sys.meta_path``, so a compiled one wins."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         return ModuleSpec(name, self) if name == NAME else None  # type: ignore[arg-type]

@@ -3,5 +3,5 @@ from torch import Tensor
 
 
 def wide(tensor: Tensor) -> Tensor:
-    """At least float32: torchvision's kernels lack bfloat16, and coordinates need the digits."""
+    """Cast to float32 or wider: torchvision's kernels lack bfloat16, and coordinates need it."""
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))

@@ -42,7 +42,7 @@ def _arguments(
 
 
 def _gradients(grad: Tensor, arguments: list[Any]) -> tuple[Tensor, ...]:
-    """Of the input, weight, offset, mask and bias."""
+    """Return the gradients of the input, weight, offset, mask and bias."""
     return torch.ops.torchvision._deform_conv2d_backward(wide(grad), *arguments)
 
 

@@ -32,7 +32,7 @@ def softnms(
     method: int,
     offset: int,
 ) -> Tensor:
-    """Soft-NMS (Bodla et al. 2017). Fills ``detections`` with the kept boxes and their scores."""
+    """Run Soft-NMS (Bodla et al. 2017). Put boxes and scores in ``detections``, return indices."""
     corners = _exclusive(boxes, offset).detach().numpy()
     areas = (corners[:, 2:] - corners[:, :2]).prod(1)
     left, current = np.arange(len(boxes)), wide(scores).detach().numpy()

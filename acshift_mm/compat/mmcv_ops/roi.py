@@ -68,7 +68,7 @@ def roi_pool_forward(
     pooled_width: int,
     spatial_scale: float,
 ) -> None:
-    """torchvision rounds a RoI to whole cells and mmcv does not, so each bin goes as a RoI."""
+    """Max-pool each bin as its own RoI: torchvision rounds RoIs to cells, and mmcv does not."""
     features = wide(features)
     batch, x1, y1, x2, y2 = rois.to(features.dtype).unbind(1)
     height, width = features.shape[2:]

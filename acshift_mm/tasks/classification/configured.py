@@ -5,15 +5,12 @@ from pathlib import Path
 from mmengine.config import Config, ConfigDict
 
 from ...backbones.family import type_name
-from ...checkpoint.read import Checkpoint, Settings
 from ...config.job import Job
-from ...config.loading import dicts_in
 from ...config.pipelines import listed_classes, loader_in, loops_of
-from ...data.class_names import lacking, name_key
-from ...data.image_files import visible_children
 from ...data.image_loader import is_loading_step
 from ...errors import InputError
 from ...messages import say
+from ...tree import Settings, dicts_in
 from .dataset import LabelledImages, has_loading
 from .sources import find_source
 
@@ -24,7 +21,7 @@ _SELECTORS = ("ConcatDataset", "KFoldDataset")
 
 
 def datasets_of(cfg: Config, loop: str) -> list[ConfigDict]:
-    """Below any wrappers."""
+    """Return the configs of a loop's data sets, below any wrappers."""
     nodes = dicts_in(cfg[f"{loop}_dataloader"].dataset, skip=("pipeline",))
     return [node for node in nodes if "type" in node and not {"dataset", "datasets"} & set(node)]
 
@@ -51,7 +48,7 @@ def point_at_data(cfg: Config, job: Job) -> None:
 
 
 def _files_of(dataset: Settings) -> tuple[Path | None, Path] | None:
-    """Its list, if it has one, and its folder. None for data that only mmpretrain can read."""
+    """Return a data set's list (if any) and folder, or None if only mmpretrain can read it."""
     split, prefix = dataset.get("split") or "", dataset.get("data_prefix")
     unlabelled = split == "test" or not dataset.get("with_label", True)
     if type_name(dataset) not in ("CustomDataset", "ImageNet") or unlabelled:
@@ -73,7 +70,7 @@ def _files_of(dataset: Settings) -> tuple[Path | None, Path] | None:
 
 
 def take_over(cfg: Config, loops: list[str]) -> bool:
-    """Whether all data sets are now ours. If one cannot be, all stay as they are."""
+    """Replace all data sets with ours and return True. If one cannot be, change none."""
     pairs = [(loop, d) for loop in loops for d in datasets_of(cfg, loop) if type_name(d) != OURS]
     found = [files for _, dataset in pairs if (files := _files_of(dataset))]
     if len(found) < len(pairs):
@@ -89,21 +86,3 @@ def take_over(cfg: Config, loops: list[str]) -> bool:
         )
         _replace(dataset, loop, source, extensions=dataset.get("extensions"), **arguments)
     return True
-
-
-def trained_classes(checkpoint: Checkpoint | None) -> list[str] | None:
-    """In the order of the classifier's rows.
-
-    A checkpoint from mmpretrain's own ``CustomDataset`` records the config's order of the classes,
-    although the labels followed the sorted folders.
-    """
-    if not checkpoint or not (recorded := checkpoint.classes):
-        return None
-    loader = checkpoint.record.get("config", {}).get("train_dataloader")
-    for files in filter(None, map(_files_of, (n for n in dicts_in(loader) if "type" in n))):
-        if files[0] is None and files[1].is_dir():
-            folders = [path.name for path in visible_children(files[1]) if path.is_dir()]
-            names = {name_key(name): name for name in recorded}
-            if len(folders) == len(recorded) and not lacking(folders, recorded):
-                return [names[name_key(folder)] for folder in folders]
-    return recorded

@@ -4,18 +4,18 @@ import re
 from dataclasses import dataclass
 
 from mmengine.config import Config, ConfigDict
+from mmengine.registry import DefaultScope
 from mmpretrain.registry import DATASETS
 
-from ...checkpoint.read import Settings
-from ...config.loading import dicts_in
-from ...config.pipelines import listed_classes, loader_in, loops_of, metainfo_of
+from ...config.pipelines import classes_of_dataset, listed_classes, loader_in, loops_of, metainfo_of
 from ...config.plan import Plan
 from ...data.class_names import lacking, name_key, numbered, same_classes, union
 from ...data.image_check import check_images, sample_of
 from ...data.image_loader import is_loading_step
 from ...errors import InputError, format_list
 from ...messages import say
-from .configured import datasets_of, take_over, trained_classes
+from ...tree import Settings, dicts_in
+from .configured import datasets_of, take_over
 from .dataset import class_numbers, has_loading, read_dataset
 from .labelled import Labelled
 from .sources import read_source
@@ -47,7 +47,7 @@ class _Part:
 
     @property
     def names(self) -> list[str]:
-        """Empty where neither the files nor the config name the classes."""
+        """Return the class names, or none if neither the files nor the config give them."""
         own = self.found.classes or []
         aliases = dict(map(tuple, self.dataset.get("aliases", ())))
         own = [aliases.get(name, name) for name in own]
@@ -55,7 +55,7 @@ class _Part:
 
 
 def _pair_in_order(part: _Part) -> None:
-    """As mmpretrain does, where the config has other names for the folders, as many as they."""
+    """Pair the folders in order with as many other names in the config, as mmpretrain does."""
     own, listed = part.found.classes, part.listed
     if not own or not listed or not lacking(own, listed):
         return
@@ -92,7 +92,7 @@ def _own_classes(plan: Plan, parts: list[_Part], built_in: list[str] | None) -> 
 
 
 def _choose_classes(plan: Plan, parts: list[_Part], built_in: list[str] | None) -> list[str]:
-    own, trained = _own_classes(plan, parts, built_in), trained_classes(plan.checkpoint)
+    own, trained = _own_classes(plan, parts, built_in), plan.trained_classes
     source, named = plan.checkpoint and plan.checkpoint.source, any(p.names for p in parts)
     if plan.job.training:
         if not trained or own == trained:
@@ -114,7 +114,7 @@ def _choose_classes(plan: Plan, parts: list[_Part], built_in: list[str] | None) 
 
 
 def _check_labels(part: _Part, first: _Part, classes: list[str]) -> set[int]:
-    """Returns the model's classes that it has images of."""
+    """Map a data set's labels to the model's classes, and return those that it has images of."""
     dataset, found, listed = part.dataset, part.found, part.listed
     if found.classes and not lacking(found.classes, classes):
         dataset.pop("aliases", None)
@@ -143,14 +143,30 @@ def _check_images(part: _Part, training: bool) -> None:
 
 
 def _keeps_head(plan: Plan) -> bool:
-    """A head that was trained with spare rows has to keep them."""
+    """Return whether a tested or resumed head keeps its size, which may include spare rows."""
     rows = plan.checkpoint.state_dict.get("head.fc.weight") if plan.checkpoint else None
     exact = plan.resuming or not plan.job.training
     return exact and rows is not None and len(rows) == head_size(plan.cfg.model)
 
 
-def check_data(plan: Plan) -> tuple[list[str], Settings]:
-    """Returns the classes and the data's facts. Both are empty for data that we cannot check."""
+def _settle_unchecked(plan: Plan) -> list[str]:
+    """Return the classes of data that only mmpretrain reads, and fit the head to them."""
+    cfg, rows = plan.cfg, head_size(plan.cfg.model)
+    if not plan.job.training:
+        return plan.trained_classes
+    with DefaultScope.overwrite_default_scope("mmpretrain"):
+        lists = [
+            classes_of_dataset(part, DATASETS, lazily=False) for part in datasets_of(cfg, "train")
+        ]
+    if (classes := max(lists, key=len) or numbered(rows)) != plan.trained_classes:
+        plan.refuse_resuming_on(classes)
+    if rows not in (0, len(classes)) and not _keeps_head(plan):
+        size_head(cfg, len(classes))
+    return classes
+
+
+def check_data(plan: Plan) -> Settings:
+    """Settle ``plan.classes``. Return the data's facts, which are empty where it is unchecked."""
     cfg, loops = plan.cfg, loops_of(plan.cfg, plan.job)
     read_source.cache_clear()
     built_in = metainfo_of(cfg, head_size(cfg.model), DATASETS)["classes"]
@@ -158,7 +174,8 @@ def check_data(plan: Plan) -> tuple[list[str], Settings]:
     ours = [dataset for each in datasets.values() for dataset in each if "source" in dataset]
     if not take_over(cfg, loops):
         say("The labels are read by mmpretrain, unchecked. --data-root has them checked.")
-        return [], {}
+        plan.classes = _settle_unchecked(plan)
+        return {}
     parts = {
         loop: [_read(dataset, any(dataset is d for d in ours)) for dataset in each]
         for loop, each in datasets.items()
@@ -177,4 +194,5 @@ def check_data(plan: Plan) -> tuple[list[str], Settings]:
         say(f"{loop}: {size} images ({sources})")
     size_head(cfg, head_size(cfg.model) if _keeps_head(plan) else len(classes))
     say(f"Classes ({len(classes)}): {format_list(classes, 12)}")
-    return classes, facts
+    plan.classes = classes
+    return facts

@@ -8,11 +8,11 @@ from mmpretrain.datasets import BaseDataset
 from mmpretrain.registry import DATASETS
 
 from ...backbones.family import type_name
-from ...checkpoint.read import Settings
 from ...config.pipelines import with_our_loader
 from ...data.class_names import lacking, name_key
 from ...data.images import read_image, to_bgr
 from ...errors import InputError, format_list
+from ...tree import Settings
 from .labelled import Labelled
 from .sources import read_source
 
@@ -23,7 +23,7 @@ Aliases = Iterable[Sequence[str]]
 
 
 def _load_as_cifar(item: Settings) -> Settings:
-    """A pipeline that loads no files is CIFAR's, and expects RGB arrays of 32 px."""
+    """Load an image as 32 px RGB, as CIFAR's pipeline, which has no loading step, expects."""
     pixels = item["img"] if "img" in item else to_bgr(read_image(item["img_path"]))
     pixels = mmcv.imresize(pixels, CIFAR_SIZE, interpolation="area")[..., ::-1].copy()
     return item | dict(img=pixels, img_shape=CIFAR_SIZE, ori_shape=CIFAR_SIZE)
@@ -34,7 +34,7 @@ def has_loading(pipeline: Sequence[Settings]) -> bool:
 
 
 def with_loading(pipeline: Sequence[Settings], arrays: bool = False) -> list[Settings | Callable]:
-    """The steps for an item that has ``img_path``, or with ``arrays`` an ``img`` in BGR."""
+    """Return the steps for an item with ``img_path``, or with ``arrays`` for a BGR ``img``."""
     if not has_loading(pipeline):
         return [_load_as_cifar, *pipeline]
     return with_our_loader(pipeline, arrays)
@@ -53,7 +53,7 @@ def read_dataset(
 def class_numbers(
     found: Labelled, classes: Sequence[str], aliases: Aliases, source: str
 ) -> dict[int, int]:
-    """The model's number for each label that ``found`` uses."""
+    """Return the model's class index for each label that ``found`` uses."""
     renamed = {pair[0]: pair[1] for pair in aliases}
     own = {n: found.classes[n] if found.classes else str(n) for n in sorted(set(found.labels))}
     if len(set(map(name_key, own.values()))) < len(own):
@@ -106,8 +106,8 @@ class LabelledImages(BaseDataset):
             return [dict(row=row, gt_label=label) for row, label in enumerate(labels)]
         return [dict(img_path=p, gt_label=n) for p, n in zip(found.images, labels, strict=True)]
 
-    def prepare_data(self, index: int) -> Settings | None:
-        item = self.get_data_info(index)
+    def get_data_info(self, index: int) -> Settings:
+        item = super().get_data_info(index)
         if self.arrays is not None:
             item["img"] = self.arrays[item["row"]][..., ::-1].copy()
-        return self.pipeline(item)
+        return item

@@ -29,7 +29,7 @@ def _pattern(name: str, random: np.random.Generator) -> Image.Image:
 
 
 def draw_dataset(root: Path, counts: dict[str, int] = COUNTS) -> None:
-    """The same pictures every time."""
+    """Draw the demo's patterns into class folders, the same every time."""
     random = np.random.default_rng(0)
     for split, count in counts.items():
         for name in ("checks", "rings", "stripes"):

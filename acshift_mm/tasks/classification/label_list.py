@@ -22,7 +22,7 @@ _NO_LABEL = re.compile(r"[-?]?|#?n/a|nan?|null|#[\w/]+[!?]")
 
 
 def _folders(path: Path) -> list[Path]:
-    """Where the paths in ``meta/train.txt`` or ``train_labels.csv`` may start."""
+    """Return the folders where paths in ``meta/train.txt`` or ``train_labels.csv`` may start."""
     home = path.parent.parent if path.parent.name.lower() == "meta" else path.parent
     split = path.stem.lower().removesuffix("_labels")
     inside = {child.name.lower(): child for child in home.iterdir() if child.is_dir()}
@@ -51,7 +51,7 @@ def _locate(path: Path, rows: list[Listed], folders: list[Path]) -> Iterator[str
 
 
 def _index(path: Path, row: Listed, count: int) -> int | None:
-    """None for a class name."""
+    """Return a row's class index, or None for a class name. Refuse a label that is neither."""
     place, label = f"{path}, line {row.line}", row.label.casefold()
     if match := _INDEX.fullmatch(label):
         check_index(index := float(match[1] or match[4]), count, place)
@@ -86,7 +86,7 @@ def _labels(path: Path, rows: list[Listed]) -> tuple[list[int], list[str] | None
 
 
 def _look_alikes(classes: list[str]) -> list[str]:
-    """Names that differ in punctuation or in their letters' width only."""
+    """List the groups of names that differ only in punctuation or in their letters' width."""
     groups = defaultdict(list)
     for name in classes:
         groups[re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())].append(name)
@@ -94,7 +94,7 @@ def _look_alikes(classes: list[str]) -> list[str]:
 
 
 def read_list(path: Path, image_dir: str | None = None) -> Labelled:
-    """Without ``image_dir``, the paths start at the folder nearby that has most of them."""
+    """Read a list. Paths start at ``image_dir``, or at the nearby folder that has most of them."""
     folders = [Path(image_dir)] if image_dir else _folders(path)
 
     def is_image(cell: str) -> bool:

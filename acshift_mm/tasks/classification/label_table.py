@@ -33,7 +33,7 @@ class _Row(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        """As a header's."""
+        """Return the cells as column names: in lower case, with letters and digits only."""
         return [re.sub(r"[\W_]", "", cell.casefold()) for cell in self.cells]
 
 
@@ -44,7 +44,7 @@ class Listed(NamedTuple):
 
 
 def _join_words(words: list[str], is_image: Callable[[str], bool]) -> list[str]:
-    """Where spaces separate, an unquoted path or class name may hold some too."""
+    """Regroup a row's words into a path and a label, either of which may hold unquoted spaces."""
     words = " ".join(words).strip().split(" ") if not (words[0] and words[-1]) else words
     end = next((n for n in range(1, len(words) + 1) if is_image(" ".join(words[:n]))), 0)
     if not end or len(words) == 1:
@@ -68,7 +68,7 @@ def _is_header(row: _Row) -> bool:
 
 
 def _layout(text: str, is_image: Callable[[str], bool]) -> tuple[str, int, int] | None:
-    """The separator, the table's first row and its column of images."""
+    """Return the separator, the table's first row and its column of images, or None."""
     tops = {s: list(islice(_rows(text, s, is_image), _SEARCHED_ROWS)) for s in _SEPARATORS}
     found = []
     for separator, rows in tops.items():

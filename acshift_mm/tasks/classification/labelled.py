@@ -10,7 +10,7 @@ from ...errors import InputError
 
 @dataclass(frozen=True)
 class Labelled:
-    """``images`` are paths or RGB arrays. Without ``classes``, the labels are bare numbers."""
+    """Images (paths or RGB arrays) with labels, which are bare numbers without ``classes``."""
 
     images: list[str] | np.ndarray
     labels: list[int]
@@ -19,7 +19,7 @@ class Labelled:
 
 
 def check_index(index: float, images: int, place: str) -> None:
-    """More classes than the limit are plausible only with at least as many images."""
+    """Refuse a class index past the limit, unless there are enough images to make it plausible."""
     if index >= max(MAX_CLASSES, images):
         raise InputError(
             f"{place} has the class index {index:.0f}, and the limit is {MAX_CLASSES - 1:,}. Count "

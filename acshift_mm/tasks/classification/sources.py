@@ -4,6 +4,7 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+from mmpretrain import datasets
 
 from ...data.image_files import Skipped, images_in, visible_children
 from ...data.image_formats import is_image
@@ -63,8 +64,6 @@ def _read_archive(path: Path) -> Labelled:
 
 
 def _read_cifar(folder: Path, role: str) -> Labelled:
-    from mmpretrain import datasets
-
     kind, split = getattr(datasets, _CIFAR[folder.name]), "train" if role == "train" else "test"
     try:  # mmpretrain unpickles the batches only if their checksums are CIFAR's.
         dataset = kind(str(folder.parent), split, download=False, lazy_init=True)
@@ -79,7 +78,7 @@ def _read_cifar(folder: Path, role: str) -> Labelled:
 def read_source(
     source: str, role: str, image_dir: str | None = None, extensions: tuple[str, ...] = ()
 ) -> Labelled:
-    """``image_dir`` is where a list's paths start. ``extensions`` picks among a folder's files."""
+    """Read labelled images. List paths start at ``image_dir``; ``extensions`` filters folders."""
     path = Path(source)
     if path.is_dir():
         return _read_cifar(path, role) if path.name in _CIFAR else _read_folders(path, extensions)
@@ -89,7 +88,7 @@ def read_source(
 
 
 def _table_or_folder(table: Path, folder: Path) -> Path:
-    """The table, unless the images are in class folders and it has nothing to add."""
+    """Return the table, or the folder if it has class folders and the table adds nothing."""
     if not any(path.is_dir() for path in visible_children(folder)):
         return table
     try:
@@ -115,7 +114,7 @@ def _find_split(children: dict[str, Path], name: str) -> Path | None:
 
 
 def find_source(root: Path, role: str, training: bool) -> Path:
-    """What to train on, or to score on: val, or else test, or for ``test`` the folder itself."""
+    """Find the data to train on, or to score on: val, else test, else for ``test`` the root."""
     if not root.is_dir():
         raise InputError(f"--data-root {root} is not a folder.")
     children = {path.name.lower(): path for path in visible_children(root)}

@@ -22,14 +22,14 @@ def _to_nchw(layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def guard_roi_layers(detector: nn.Module) -> None:
-    """Compiled RoIAlign would read a channels-last map as NCHW, and say nothing."""
+    """Give RoIAlign NCHW input: the compiled op silently misreads a channels-last map."""
     for layer in detector.modules():
         if isinstance(layer, RoIAlign):
             layer.register_forward_pre_hook(_to_nchw)
 
 
 def use_channels_last(detector: Any) -> None:
-    """For Faster and Mask R-CNN of the usual parts. Any other detector is left as it is."""
+    """Switch Faster or Mask R-CNN of the usual parts to channels-last, and no other detector."""
     backbone: Any = getattr(detector, "backbone", None)
     if not runs_channels_last(backbone):
         return

@@ -3,20 +3,24 @@
 from collections.abc import Sequence
 
 from mmdet.datasets import CocoDataset
+from mmdet.registry import DATASETS
 from mmengine.config import ConfigDict
+from mmengine.registry import DefaultScope
 
-from ...config.loading import dicts_in
+from ...config.pipelines import classes_of_dataset, listed_classes, loops_of
 from ...config.plan import Plan
-from ...data.class_names import lacking, name_key, same_classes, union
+from ...data.class_names import lacking, name_key, numbered, same_classes, union
 from ...errors import InputError, format_list
 from ...messages import say
+from ...tree import dicts_in
 from .coco_file import CocoFile
+from .datasets import datasets_of
 
 Palette = list[tuple[int, ...]] | str | None
 
 
 def choose_classes(plan: Plan, training: list[CocoFile], configured: list[str]) -> list[str]:
-    """Where they are a loaded checkpoint's, they keep its heads' order."""
+    """Return the run's classes. Those of a loaded checkpoint keep its heads' order."""
     job, trained = plan.job, plan.trained_classes
     if not job.training:
         return trained or configured or list(CocoDataset.METAINFO["classes"])
@@ -36,7 +40,7 @@ def choose_classes(plan: Plan, training: list[CocoFile], configured: list[str]) 
 
 
 def check_classes(files: list[CocoFile], classes: list[str], configured: list[str]) -> None:
-    """For one loop's files. A config that lists its classes may mean to leave some out."""
+    """Refuse a loop's files with unknown classes, unless the config means to leave those out."""
     chosen = bool(configured) and not lacking(classes, configured)
     absent = lacking(classes, union(file.classes for file in files))
     for file in files:
@@ -55,7 +59,7 @@ def check_classes(files: list[CocoFile], classes: list[str], configured: list[st
 
 
 def palette_for(classes: list[str], palette: object, listed: Sequence[str] | None) -> Palette:
-    """``palette`` goes with the names ``listed``. None where it does not cover ``classes``."""
+    """Return colours for ``classes`` from the palette of ``listed``, or None if it falls short."""
     if not isinstance(palette, list | tuple) or not palette:
         return palette if isinstance(palette, str) and palette != "none" else None
     one_colour = not isinstance(palette[0], list | tuple | str)
@@ -81,3 +85,29 @@ def size_heads(model: ConfigDict, count: int) -> None:
             head.num_things_classes = count
             if weights := head.get("loss_cls", {}).get("class_weight"):
                 head.loss_cls.class_weight = [weights[0]] * count + [weights[-1]]
+
+
+def settle_unchecked(plan: Plan) -> list[str]:
+    """Return the classes of data that only mmdet reads, and fit the heads and labels to them."""
+    cfg, trained, classes = plan.cfg, plan.trained_classes, plan.trained_classes
+    if plan.job.training:
+        parts = datasets_of(cfg, "train") or [cfg.train_dataloader.dataset]
+        with DefaultScope.overwrite_default_scope("mmdet"):
+            lists = [classes_of_dataset(part, DATASETS, lazily=True) for part in parts]
+        classes = max(lists, key=len) or numbered(head_size(cfg.model))
+        if plan.resuming and same_classes(classes, trained):
+            classes = trained
+        else:
+            plan.refuse_resuming_on(classes)
+        # Panoptic heads count things and stuff apart, and grounding heads count words.
+        others = ("num_stuff_classes", "language_model")
+        if not (plan.resuming or any(n.get(key) for n in dicts_in(cfg.model) for key in others)):
+            size_heads(cfg.model, len(classes))
+    for dataset in (part for loop in loops_of(cfg, plan.job) for part in datasets_of(cfg, loop)):
+        if (listed := listed_classes(dataset)) and same_classes(listed, classes):
+            spelt = {name_key(name): name for name in listed}
+            dataset.metainfo = {
+                **(dataset.get("metainfo") or {}),
+                "classes": tuple(spelt[name_key(n)] for n in classes),
+            }
+    return classes

@@ -35,7 +35,7 @@ def _check_flags(annotation: Entry, reading: Reading, found: Findings) -> None:
 
 
 def _check_conventions(shapes: list[tuple[Entry, Entry]], found: Findings) -> None:
-    """Faults that no single entry shows. ``shapes`` are annotations with their images."""
+    """Refuse faults that no single entry shows. ``shapes`` pairs annotations with images."""
     first, boxes = shapes[0][0], [annotation["bbox"] for annotation, _ in shapes]
     if all(max(box) <= 1 for box in boxes):
         raise found.error(first, "and all others have boxes within 0–1. COCO boxes are in pixels.")
@@ -86,7 +86,7 @@ def check_annotations(
     reading: Reading,
     found: Findings,
 ) -> list[Entry]:
-    """The annotations to keep."""
+    """Check and repair the annotations in place, and return those to keep."""
     shapes, ids, renumber = [], set(), False
     for index, annotation in enumerate(progress(annotations, "Checking objects", len(annotations))):
         if index % _BATCH == 0:

@@ -26,7 +26,7 @@ _SECTIONS = ("images", "annotations", "categories")
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Python would search millions of new lists for cycles, again and again. JSON has none."""
+    """Pause the garbage collector, which would keep searching JSON's many lists for cycles."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -37,7 +37,7 @@ def collector_paused() -> Iterator[None]:
 
 
 def is_repaired_copy(path: Path) -> bool:
-    """Only there is ``source_id`` ours."""
+    """Return whether the file is a repaired copy, the only place where ``source_id`` is ours."""
     return path.parent.name == "annotations" and bool(re.search(r"\.[0-9a-f]{8}$", path.stem))
 
 
@@ -90,7 +90,7 @@ class CocoFile:
         return names
 
     def _drop_placeholders(self) -> None:
-        """Roboflow lists a parent of all classes, and labelme's converter the background."""
+        """Drop unused placeholder categories, such as Roboflow's parent or labelme's background."""
         listed = self.content["categories"]
         spare = {"_background_", "__background__", "__ignore__"}
         spare |= {name_key(self.names[key]) for key in self.used}
@@ -112,7 +112,7 @@ class CocoFile:
 
     @property
     def classes(self) -> list[str]:
-        """In the order of their ids."""
+        """Return the class names in the order of their ids."""
         return [self.names[key] for key in sorted(self.names, key=lambda k: (type(k) is str, k))]
 
     @property
@@ -129,7 +129,7 @@ class CocoFile:
         return {os.path.join(folder, image["file_name"]) for image in self.content["images"]}
 
     def for_model(self, classes: Sequence[str], folder: Path) -> Path:
-        """The file itself where mmdet reads it rightly, or else a repaired copy in ``folder``."""
+        """Return the file's path if mmdet reads it rightly, or a repaired copy's in ``folder``."""
         wanted = set(classes)
         listed = [c for c in self.content["categories"] if c["name"] in wanted]
         ids = [category["id"] for category in listed]
@@ -144,8 +144,8 @@ class CocoFile:
         return _write(self.with_classes(classes), [self], classes, folder)
 
     def with_classes(self, classes: Sequence[str]) -> Entry:
-        """mmdet takes labels from the order of ``categories``, and per-class AP from the order of
-        their ids. Here both follow ``classes``, and ``source_id`` holds the user's id.
+        """Return the content with ``categories`` and their ids both in the order of ``classes``:
+        mmdet takes labels from one and per-class AP from the other. ``source_id`` is the user's id.
         """
         keys = {name_key(name): key for key, name in self.names.items()}
         sources = {as_id(c["id"]): c.get("source_id", c["id"]) for c in self.content["categories"]}
@@ -165,14 +165,14 @@ class CocoFile:
         )
 
     def _is_plain_text(self) -> bool:
-        """pycocotools opens a file in the locale's encoding, where only ASCII is safe."""
+        """Return whether the file is ASCII, as pycocotools opens it in the locale's encoding."""
         with self.path.open("rb") as file:
             chunks = iter(lambda: file.read(2**24), b"")
             return all(chunk.isascii() and b"\0" not in chunk for chunk in chunks)
 
 
 def _write(content: Entry, files: list[CocoFile], classes: Sequence[str], folder: Path) -> Path:
-    """Under a name that stays the same from run to run, and differs with the content."""
+    """Write a copy, under a name that is stable between runs and differs with the content."""
     origins = [(f.path.resolve(), f.image_dir.resolve(), f.reading) for f in files]
     digest = hashlib.sha256(repr((origins, list(classes))).encode()).hexdigest()[:8]
     path = folder / f"{files[0].path.stem}.{digest}.json"
@@ -181,7 +181,7 @@ def _write(content: Entry, files: list[CocoFile], classes: Sequence[str], folder
 
 
 def write_joined(files: list[CocoFile], classes: Sequence[str], folder: Path) -> Path:
-    """One file of them all, with ids of its own and whole paths."""
+    """Write the files as one, with new ids and absolute image paths, and return its path."""
     images: list[Entry] = []
     annotations: list[Entry] = []
     for file in files:

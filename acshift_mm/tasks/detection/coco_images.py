@@ -43,7 +43,7 @@ def _locate(images: list[Entry], root: Path, found: Findings) -> None:
 
 
 def _check_size(image: Entry, header: Header | None, ignore_exif: bool, found: Findings) -> None:
-    """Boxes belong to the picture whose size the entry states."""
+    """Fill in an image's size, and refuse a stated one that differs: it would misplace boxes."""
     name, stated = image["file_name"], (image.get("width"), image.get("height"))
     if header is None:  # Training will skip it.
         header = Header((int(as_number(stated[0]) or 1), int(as_number(stated[1]) or 1)))

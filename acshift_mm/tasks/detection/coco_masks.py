@@ -14,7 +14,7 @@ _NUMBERS = {int, float}
 
 
 def coordinates(values: object, annotation: Entry, field: str, found: Findings) -> list[float]:
-    """``values`` itself if it is a list of finite numbers."""
+    """Return ``values`` as a list of finite numbers, converting text. Refuse anything else."""
     if not isinstance(values, list):
         raise found.error(annotation, f"has a {field} that is not a list of numbers.")
     try:
@@ -74,7 +74,7 @@ def _check_polygons(annotation: Entry, found: Findings) -> Box | None:
 
 
 def encoded(annotation: Entry, image: Entry) -> Entry:
-    """A checked mask, as pycocotools' functions take it."""
+    """Return a checked mask as the compressed RLE that pycocotools' functions take."""
     mask = annotation["segmentation"]
     if isinstance(mask, dict) and isinstance(mask["counts"], str):
         return mask
@@ -83,7 +83,7 @@ def encoded(annotation: Entry, image: Entry) -> Entry:
 
 
 def check_mask(annotation: Entry, image: Entry, found: Findings) -> Box | None:
-    """The box around a drawn mask, or None where it is empty."""
+    """Check and repair a drawn mask. Return the box around it, or None if it is empty."""
     mask = annotation["segmentation"]
     if isinstance(mask, list) and len(mask) == 1 and isinstance(mask[0], dict):
         annotation["segmentation"] = mask = mask[0]

@@ -11,7 +11,7 @@ MISMATCH = "the mask and the box are in different places or of different sizes"
 
 
 def _overlap(a: Box, b: Box) -> float:
-    """Their IoU, with a pixel added all round so that rounding does not part small ones."""
+    """Return two boxes' IoU, each a pixel larger all round so rounding does not part small ones."""
     width = min(a[0] + a[2], b[0] + b[2]) - max(a[0], b[0]) + 2
     height = min(a[1] + a[3], b[1] + b[3]) - max(a[1], b[1]) + 2
     shared = width * height if width > 0 and height > 0 else 0
@@ -19,12 +19,12 @@ def _overlap(a: Box, b: Box) -> float:
 
 
 def _is_not_finite(value: object) -> bool:
-    """JavaScript writes null for these."""
+    """Return whether a value is infinite, NaN, or the null that JavaScript writes for those."""
     return value is None or str(value).lower().lstrip("+-") in ("inf", "infinity", "nan")
 
 
 def _stated_box(annotation: Entry, found: Findings) -> Box | None:
-    """None for what tools write around an empty shape, and where there is none."""
+    """Return the checked bbox, or None if it is missing or what tools write for an empty shape."""
     box = annotation.get("bbox")
     if not box:
         if not is_drawn(annotation) and annotation.get("area") != 0:
@@ -39,7 +39,7 @@ def _stated_box(annotation: Entry, found: Findings) -> Box | None:
 
 
 def _angle(annotation: Entry, found: Findings) -> float:
-    """CVAT's, in degrees about the box's centre. The box that it states is the unturned one."""
+    """Return CVAT's rotation, in degrees about the centre of the stated, unrotated box."""
     if annotation.get("rotation") or annotation.get("angle"):
         found.note(annotation, "rotation or angle not read: only CVAT's attributes.rotation is")
     attributes = annotation.get("attributes")
@@ -86,7 +86,7 @@ def _match_mask(annotation: Entry, image: Entry, box: Box, bounds: Box, found: F
 
 
 def _is_likely_area(area: object, box: Box) -> bool:
-    """It sorts objects into small, medium and large, and mmdet skips those without one."""
+    """Return whether ``area`` fits the box. COCO sorts sizes by it, and mmdet requires it."""
     if not isinstance(area, int | float) or isinstance(area, bool):
         return False
     return box[2] * box[3] / 50 < area <= 1.5 * (box[2] + 1) * (box[3] + 1)
@@ -106,7 +106,7 @@ def _settle_area(annotation: Entry, image: Entry, box: Box, masked: bool, found:
 
 
 def check_shape(annotation: Entry, image: Entry, reading: Reading, found: Findings) -> bool:
-    """Whether there is one."""
+    """Check and repair the box, mask and area. Return False if the shape is empty."""
     box, angle, drawn = (
         _stated_box(annotation, found),
         _angle(annotation, found),
@@ -130,7 +130,7 @@ def check_shape(annotation: Entry, image: Entry, reading: Reading, found: Findin
 
 
 def fit_to_image(annotation: Entry, image: Entry, reading: Reading, found: Findings) -> bool:
-    """Whether it is kept. Scoring gets the boxes that mmdet trains on."""
+    """Fit a box to its image, so scoring gets what mmdet trains on. Return whether it is kept."""
     (x, y, w, h), width, height = annotation["bbox"], image["width"], image["height"]
     if not (w and h and x < width and y < height and x + w > 0 and y + h > 0):
         found.repair_for_scoring(annotation, "left out, as the box covers nothing of the image")

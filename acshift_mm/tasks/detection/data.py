@@ -5,15 +5,14 @@ from pathlib import Path
 from mmengine.config import Config, ConfigDict
 
 from ...backbones.family import type_name
-from ...checkpoint.read import Settings
 from ...config.job import Job
-from ...config.loading import dicts_in
 from ...config.pipelines import listed_classes, loader_in, loading_steps, loops_of
 from ...config.plan import Plan
 from ...data.class_names import union
 from ...errors import InputError, format_list
 from ...messages import say
-from .classes import check_classes, choose_classes, palette_for, size_heads
+from ...tree import Settings, dicts_in
+from .classes import check_classes, choose_classes, palette_for, settle_unchecked, size_heads
 from .coco_file import CocoFile, collector_paused, write_joined
 from .datasets import (
     datasets_of,
@@ -24,7 +23,7 @@ from .datasets import (
     set_paths,
     trains_masks,
 )
-from .detection_caps import cap_warnings
+from .detection_caps import fit_caps
 from .metric import DETECTIONS, CheckedCocoMetric
 
 
@@ -70,7 +69,7 @@ def _read(cfg: Config, job: Job, loop: str, dataset: ConfigDict) -> CocoFile:
 
 
 def _train_on_run_lengths(cfg: Config, files: list[CocoFile]) -> None:
-    """With ``poly2mask=False``, mmdet skips each object whose mask is no polygon."""
+    """Turn ``poly2mask`` on if there are run-length masks, which mmdet would otherwise skip."""
     steps = dicts_in([cfg.train_dataloader, cfg.get("custom_hooks")])
     as_polygons = [s for s in steps if s.get("with_mask") and not s.get("poly2mask", True)]
     if as_polygons and (file := next((f for f in files if f.has_run_lengths), None)):
@@ -90,7 +89,7 @@ def _check_min_size(dataset: ConfigDict, file: CocoFile) -> None:
 
 
 def _pair_metrics(cfg: Config, loop: str) -> list[tuple[ConfigDict, int]]:
-    """Each metric, with the index of the data set that it scores."""
+    """Return each metric with the index of the data set that it scores."""
     evaluator, metrics = cfg.get(f"{loop}_evaluator"), metrics_of(cfg, loop)
     if isinstance(evaluator, dict) and type_name(evaluator) == "MultiDatasetsEvaluator":
         parts = enumerate(evaluator["metrics"])
@@ -130,7 +129,7 @@ def _metainfo(dataset: ConfigDict, classes: list[str]) -> Settings:
     return metainfo | (dict(palette=palette) if palette else {})
 
 
-def _facts(cfg: Config, loop: str, files: list[CocoFile]) -> Settings:
+def _facts(plan: Plan, loop: str, files: list[CocoFile]) -> Settings:
     for file in files:
         images, objects = (len(file.content[part]) for part in ("images", "annotations"))
         say(f"{loop}: {images} images, {objects} objects ({file.path})")
@@ -140,18 +139,15 @@ def _facts(cfg: Config, loop: str, files: list[CocoFile]) -> Settings:
     )
     if len(files) > 1:
         facts["parts"] = [str(file.path) for file in files]
-    if warnings := cap_warnings(cfg, loop, files):
+    if warnings := fit_caps(plan, loop, files):
         facts["warnings"] = warnings
         say("\n".join(warnings))
     return facts
 
 
 @collector_paused()
-def check_data(plan: Plan) -> tuple[list[str], Settings, bool]:
-    """Check the files, settle the classes and size the heads.
-
-    Returns the classes, the data's facts, and whether it is data that can be checked.
-    """
+def check_data(plan: Plan) -> Settings:
+    """Check the files, settle ``plan.classes`` and size the heads. Return the data's facts."""
     cfg, job, trained = plan.cfg, plan.job, plan.trained_classes
     datasets = {loop: datasets_of(cfg, loop) for loop in loops_of(cfg, job)}
     if job.ignore_exif:
@@ -162,7 +158,8 @@ def check_data(plan: Plan) -> tuple[list[str], Settings, bool]:
             raise InputError("--crowds-as-objects needs labelled data in a CocoDataset.")
         say("The annotations are not checked: that needs CocoDataset, with labels to score on.")
         named = {loop: paths_of(parts[-1])[0] for loop, parts in datasets.items() if parts}
-        return trained or [], {k: dict(annotations=str(v)) for k, v in named.items()}, False
+        plan.classes = settle_unchecked(plan)
+        return {loop: dict(annotations=str(path)) for loop, path in named.items()}
 
     files = {loop: [_read(cfg, job, loop, d) for d in parts] for loop, parts in datasets.items()}
     first = next(iter(datasets.values()))
@@ -179,11 +176,9 @@ def check_data(plan: Plan) -> tuple[list[str], Settings, bool]:
     for loop, parts in files.items():
         check_classes(parts, classes, configured)
         _hand_over(cfg, loop, parts, _metainfo(datasets[loop][0], classes))
-        facts[loop] = _facts(cfg, loop, parts)
-    used = [set().union(*(file.image_paths() for file in parts)) for parts in files.values()]
-    if len(used) > 1 and (shared := used[0] & used[1]):
-        say(f"Warning: {len(shared)} images are both trained and scored on, so AP will flatter.")
+        facts[loop] = _facts(plan, loop, parts)
     if job.training or trained:
         size_heads(cfg.model, len(classes))
     say(f"Classes ({len(classes)}): {format_list(classes, 12)}")
-    return classes, facts, True
+    plan.classes = classes
+    return facts

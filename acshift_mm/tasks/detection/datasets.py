@@ -5,16 +5,19 @@ from pathlib import Path
 from mmengine.config import Config, ConfigDict
 
 from ...backbones.family import type_name
+from ...backbones.shrunk import base_type
 from ...config.job import Job
-from ...config.loading import dicts_in
 from ...config.pipelines import loops_of
 from ...errors import InputError, format_list
+from ...tree import Settings, dicts_in
 from .folders import find_annotations, find_images
 from .metric import CheckedCocoMetric
 
+_BOXES_UNLESS_MASK_HEAD = ("FasterRCNN", "MaskRCNN", "CascadeRCNN", "RetinaNet", "FCOS")
+
 
 def datasets_of(cfg: Config, loop: str) -> list[ConfigDict]:
-    """The data sets that read a file, below any wrappers."""
+    """Return the configs of a loop's data sets that read a file, below any wrappers."""
     return [node for node in dicts_in(cfg.get(f"{loop}_dataloader")) if "ann_file" in node]
 
 
@@ -36,7 +39,7 @@ def trains_masks(cfg: Config) -> bool:
 
 
 def paths_of(dataset: ConfigDict) -> tuple[Path, Path]:
-    """Its annotation file and its image folder."""
+    """Return a data set's annotation file and image folder."""
     root = Path(dataset.get("data_root") or "")
     return root / dataset.ann_file, root / (dataset.get("data_prefix") or {}).get("img", "")
 
@@ -50,7 +53,7 @@ def set_paths(dataset: ConfigDict, annotations: Path, images: Path) -> None:
 
 
 def files_for(job: Job, role: str, configured: Path) -> tuple[Path, Path]:
-    """The annotation file and the image folder that the flags give. ``role`` is train or val."""
+    """Return the annotation file and image folder that the flags give for train or val."""
     annotations, images = getattr(job, f"{role}_ann"), getattr(job, f"{role}_images")
     if job.data_root:
         annotations, images = (
@@ -78,3 +81,9 @@ def point_at_data(cfg: Config, job: Job) -> None:
         set_paths(datasets[0], *files_for(job, role, paths_of(datasets[0])[0]))
         for metric in metrics_of(cfg, loop):
             metric.ann_file = datasets[0].ann_file
+
+
+def gives_masks(model: Settings) -> bool:
+    """Return whether a detector's config predicts masks. Unknown detectors are assumed to."""
+    known = type_name(dict(type=base_type(model))) in _BOXES_UNLESS_MASK_HEAD
+    return not known or any(part.get("mask_head") for part in dicts_in(model))

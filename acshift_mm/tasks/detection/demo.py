@@ -8,8 +8,8 @@ from mmengine.config import Config
 from PIL import Image, ImageDraw
 
 from ...backbones.family import type_name
-from ...config.loading import dicts_in
 from ...files import atomic, write_json
+from ...tree import dicts_in
 from .datasets import trains_masks
 
 SIZE = 128
@@ -19,7 +19,7 @@ EPOCHS = 2
 
 
 def _scene(random: np.random.Generator) -> tuple[Image.Image, list[dict[str, Any]]]:
-    """Up to three shapes that do not touch, in colours that say nothing about their class."""
+    """Draw up to three shapes that do not touch, in random colours, with their annotations."""
     blotches = random.integers(0, 110, (5, 5, 3), dtype=np.uint8)
     image = Image.fromarray(blotches).resize((SIZE, SIZE), Image.Resampling.BICUBIC)
     placed: list[tuple[np.ndarray, float]] = []
@@ -49,7 +49,7 @@ def _scene(random: np.random.Generator) -> tuple[Image.Image, list[dict[str, Any
 
 
 def draw_dataset(root: Path, counts: dict[str, int] = COUNTS) -> None:
-    """The same pictures every time, in the standard COCO layout."""
+    """Draw the demo's shapes in the standard COCO layout, the same every time."""
     for seed, (split, count) in enumerate(counts.items()):
         path = root / "annotations" / f"instances_{split}.json"
         if path.exists():

@@ -1,26 +1,22 @@
-"""Say where an image has more objects than the model may report, or than AP counts."""
+"""Raise the limits on detections where an image has more objects than they let through."""
 
 from collections import Counter
 
-from mmengine.config import Config
-
-from ...config.loading import dicts_in, path_of
+from ...config.loading import path_of
+from ...config.plan import Plan
+from ...messages import say
+from ...tree import dicts_in
 from .coco_file import CocoFile
 from .datasets import metrics_of
 from .metric import detection_cap
 
 
-def _model_caps(cfg: Config) -> dict[str, int]:
-    """By their names in ``--cfg-options``."""
-    return {
-        path_of(cfg, node) + key: node[key]
-        for node in dicts_in(cfg.model.get("test_cfg"))
-        for key in ("max_per_img", "max_per_image")
-        if node.get(key, 0) > 0
-    }
+def fit_caps(plan: Plan, loop: str, files: list[CocoFile]) -> list[str]:
+    """Raise low limits to twice an image's most objects. Return a warning for each that stays.
 
-
-def cap_warnings(cfg: Config, loop: str, files: list[CocoFile]) -> list[str]:
+    A limit stays where the user has chosen it, or where it belongs to the model that is tested.
+    """
+    cfg, warnings = plan.cfg, []
     if not (metrics := metrics_of(cfg, loop)):
         return []
     per_class = Counter(
@@ -29,20 +25,28 @@ def cap_warnings(cfg: Config, loop: str, files: list[CocoFile]) -> list[str]:
         for annotation in file.content["annotations"]
         if not annotation["iscrowd"]
     )
-    per_image = Counter(key[:2] for key in per_class.elements())
-    warnings, most = [], max(per_image.values())
-    cap = min(detection_cap(metric.get("proposal_nums")) for metric in metrics)
-    if over := {key[:2] for key, count in per_class.items() if count > cap}:
-        options = " ".join(f"{path_of(cfg, m)}proposal_nums=1,10,{2 * most}" for m in metrics)
-        warnings.append(
-            f"Warning: AP counts {cap} detections per image and class, and {len(over)} images have "
-            f"more objects (up to {max(per_class.values())}), so even perfect detections score "
-            f"low. Add --cfg-options {options}"
+    most = max(Counter(key[:2] for key in per_class.elements()).values())
+    for metric in metrics:
+        option, cap = (
+            f"{path_of(cfg, metric)}proposal_nums",
+            detection_cap(metric.get("proposal_nums")),
         )
-    if low := {key: value for key, value in _model_caps(cfg).items() if value < most}:
-        options = " ".join(f"{key}={2 * most}" for key in low)
-        warnings.append(
-            f"Warning: the model reports {min(low.values())} objects per image, and an image has "
-            f"{most}. Add --cfg-options {options}"
-        )
+        if (crowd := max(per_class.values())) > cap and metric.get("proposal_nums"):
+            warnings.append(
+                f"Warning: AP counts {cap} detections per image and class, and an image has "
+                f"{crowd}, so the score is too low. Add --cfg-options {option}=1,10,{2 * most}"
+            )
+        elif crowd > cap:
+            metric.proposal_nums = (1, 10, 2 * most)
+            say(f"{option} = {metric.proposal_nums} (an image has {crowd} objects of one class)")
+    for node in dicts_in(cfg.model.get("test_cfg")):
+        for key in (k for k in ("max_per_img", "max_per_image") if 0 < node.get(k, 0) < most):
+            if (option := path_of(cfg, node) + key) in plan.job.cfg_options or loop == "test":
+                warnings.append(
+                    f"Warning: the model reports {node[key]} objects per image, and an image has "
+                    f"{most}. Add --cfg-options {option}={2 * most}"
+                )
+            else:
+                node[key] = 2 * most
+                say(f"{option} = {2 * most} (an image has {most} objects)")
     return warnings

@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...checkpoint.read import Settings
 from ...errors import InputError, format_list
+from ...tree import Settings
 
 # An image, an annotation or a category, with whatever values the user's file holds.
 Entry = Settings
@@ -53,7 +53,7 @@ class Findings:
         self.changed = True
 
     def repair_for_scoring(self, entry: str | Entry, cause: str) -> None:
-        """For what mmdet does by itself in training, so that no copy is needed there."""
+        """Note a repair that mmdet makes itself in training, so that only scoring needs a copy."""
         self.note(entry, cause)
         self.changed_for_scoring = True
 
@@ -71,7 +71,7 @@ def _name(entry: str | Entry) -> str:
 
 
 def as_id(value: object) -> Id | None:
-    """``1``, ``1.0`` and ``"1"`` are one id. Anything but a number or a string is none."""
+    """Return one id for ``1``, ``1.0`` and ``"1"``, and None if it is no whole number or string."""
     if type(value) is int:
         return value
     if isinstance(value, float) and value.is_integer():
@@ -86,7 +86,7 @@ def is_plain_id(value: object) -> bool:
 
 
 def as_number(value: object) -> float | None:
-    """A finite number, which may be written as text."""
+    """Return a value as a finite number, also from text, or None if it is not one."""
     if isinstance(value, bool) or not isinstance(value, int | float | str):
         return None
     try:

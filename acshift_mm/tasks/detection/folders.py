@@ -43,7 +43,7 @@ def _split_of(path: Path, root: Path) -> str | None:
 
 
 def find_annotations(root: Path, role: str, training: bool) -> Path:
-    """The file to train on, or to score on: val, or else test, or for ``test`` the only one."""
+    """Find the file to train on, or to score on: val, else test, else for ``test`` the only one."""
     if not root.is_dir():
         raise InputError(f"--data-root {root} is not a folder.")
     files = _candidates(root)
@@ -76,7 +76,7 @@ def _descend(folder: Path, *names: str) -> Path | None:
 
 
 def find_images(annotations: Path, root: Path | None) -> Path:
-    """The nearest folder that holds images. The entries' own paths lead on from there."""
+    """Return the nearest folder that holds images, where the entries' own paths start."""
     home = annotations.parent
     if home.name.lower() == "annotations":
         home = home.parent

@@ -3,7 +3,7 @@
 import io
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 
@@ -13,14 +13,12 @@ from mmengine.evaluator import Evaluator
 from mmengine.logging import print_log
 from pycocotools.cocoeval import COCOeval
 
-from ...checkpoint.read import Settings
 from ...compat.coco_summary import ap_at
-from ...engine.jackknife import GROUPS, Jackknife, jackknife
 from ...errors import InputError
 from ...files import write_json
 from ...messages import table
+from ...tree import Settings
 from .coco_file import is_repaired_copy
-from .left_out import left_out_aps
 
 DETECTIONS = "detections"
 _COLUMNS = {"": "AP", "_50": "AP50", "_75": "AP75", "_s": "small", "_m": "medium", "_l": "large"}
@@ -29,7 +27,7 @@ _COCO_LIMITS = (1, 10, 100)
 
 
 def detection_cap(proposal_nums: Sequence[int] | int | None) -> int:
-    """How many detections of one class in one image count for AP."""
+    """Return how many detections of one class in one image count for AP."""
     limits = [proposal_nums] if isinstance(proposal_nums, int) else proposal_nums or _COCO_LIMITS
     if not all(type(limit) is int and limit > 0 for limit in limits):
         raise InputError(f"proposal_nums={proposal_nums!r} must be whole numbers of 1 or more.")
@@ -55,10 +53,10 @@ class CheckedCocoMetric(CocoMetric):
         self._has_source_ids = bool(ann_file and is_repaired_copy(Path(ann_file)))
         # Of the latest evaluation: for "bbox" and "segm", the AP of each class that has objects.
         self.per_class: dict[str, dict[str, float]] = {}
-        self._keeps_matches = False
-        self._matches: dict[str, COCOeval] = {}
-        self._kinds = [kind for kind in self.metrics if kind in _KINDS]
-        recalls = self._kinds != self.metrics or "AR" in str(self.metric_items)
+        # Each is called with each of pycocotools' evaluations.
+        self.observers: list[Callable[[COCOeval], None]] = []
+        self.kinds = [kind for kind in self.metrics if kind in _KINDS]
+        recalls = self.kinds != self.metrics or "AR" in str(self.metric_items)
         given = [proposal_nums] if isinstance(proposal_nums, int) else list(proposal_nums or ())
         if not recalls:
             self.proposal_nums = [min(limit, self.cap) for limit in _COCO_LIMITS[:2]] + [self.cap]
@@ -68,8 +66,8 @@ class CheckedCocoMetric(CocoMetric):
     def compute_metrics(self, results: list[tuple[Settings, Settings]]) -> dict[str, float]:
         self.img_ids = [prediction["img_id"] for _, prediction in results]
         self._coco_api.dataset.setdefault("info", {})  # Some pycocotools releases require it.
-        self._matches, self.per_class = {}, {}
-        dumped = self._kinds if self.outfile_prefix else []
+        self.per_class = {}
+        dumped = self.kinds if self.outfile_prefix else []
         if any(len(prediction["scores"]) for _, prediction in results):
             with ap_at(self.cap, self._record), redirect_stdout(io.StringIO()) as printed:
                 scores = super().compute_metrics(results)
@@ -77,34 +75,26 @@ class CheckedCocoMetric(CocoMetric):
             for kind in dumped:
                 self._restore_ids(kind)
         else:
-            scores = {f"{k}_mAP{column}": 0.0 for k in self._kinds for column in ("", "_50", "_75")}
+            scores = {f"{k}_mAP{column}": 0.0 for k in self.kinds for column in ("", "_50", "_75")}
             for kind in dumped:
                 write_json(Path(f"{self.outfile_prefix}.{kind}.json"), [])
         # pycocotools gives -1, and mmdet NaN, where there is no object to find.
         return {k: float(v) for k, v in scores.items() if v >= 0 and not math.isnan(v)}
 
-    def keep_matches(self) -> None:
-        """Those of the latest evaluation, for ``jackknife``. At COCO's size they take gigabytes."""
-        self._keeps_matches, self.use_mp_eval = True, False
-
     def _record(self, evaluated: COCOeval) -> None:
         if not (params := evaluated.params).useCats:
             return
-        if self._keeps_matches:
-            self._matches[params.iouType] = evaluated
+        for observe in self.observers:
+            observe(evaluated)
         # By IoU threshold, recall, class, size and limit.
         aps = evaluated.eval["precision"][..., 0, params.maxDets.index(self.cap)].mean((0, 1))
         names = (category["name"] for category in self._coco_api.loadCats(params.catIds))
         found = zip(names, aps.tolist(), strict=True)
         self.per_class[params.iouType] = {name: round(ap, 3) for name, ap in found if ap >= 0}
 
-    def jackknife(self) -> Jackknife:
-        nothing_found = [0.0] * min(len(set(self.img_ids)), GROUPS)
-        scores = {f"{self.prefix}/{kind}_mAP": nothing_found for kind in self._kinds}
-        for kind, evaluated in self._matches.items():
-            scores[f"{self.prefix}/{kind}_mAP"] = left_out_aps(evaluated, self.cap)
-        images = self._coco_api.imgs
-        return jackknife((images[i].get("file_name", i) for i in sorted(self.img_ids)), scores)
+    def image_names(self) -> list[object]:
+        """Return the file names of the latest evaluation's images, in the order of their ids."""
+        return [self._coco_api.imgs[i].get("file_name", i) for i in sorted(self.img_ids)]
 
     def _restore_ids(self, kind: str) -> None:
         """Rewrite the dumped detections with the ids of the user's file."""
@@ -126,7 +116,7 @@ def coco_metrics(evaluator: Evaluator) -> list[CheckedCocoMetric]:
 
 
 def save_detections_in(folder: Path, evaluator: Evaluator) -> None:
-    """Not through the config, or its saved copy would make other runs write here too."""
+    """Make the metrics write to ``folder``. Set in the config, other runs would inherit it."""
     for number, metric in enumerate(coco_metrics(evaluator), 1):
         name = f"{DETECTIONS}.{number}" if hasattr(evaluator, "dataset_prefixes") else DETECTIONS
         metric.outfile_prefix = metric.outfile_prefix or str(folder / name)

@@ -1,5 +1,6 @@
 """Predictions drawn over their images."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,8 +8,10 @@ import cv2
 import numpy as np
 import torch
 from matplotlib import rc_context
+from mmdet.registry import HOOKS
 from mmdet.structures import DetDataSample
 from mmdet.structures.mask import mask2bbox
+from mmdet.visualization import DetLocalVisualizer
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from mmengine.visualization import Visualizer
@@ -27,7 +30,7 @@ _DRAWN_AT_ONCE = 8
 
 
 def reduced_shape(shape: Sequence[int], least_pixels: int = 0) -> tuple[int, int]:
-    """The height and width at which a photo's masks are made and drawn."""
+    """Return the height and width at which a photo's masks are made and drawn."""
     if (pixels := shape[0] * shape[1]) <= max(_KEPT_PIXELS, least_pixels):
         return shape[0], shape[1]
     factor = (max(_REDUCED_PIXELS, least_pixels) / pixels) ** 0.5
@@ -35,7 +38,7 @@ def reduced_shape(shape: Sequence[int], least_pixels: int = 0) -> tuple[int, int
 
 
 def resize_mask(mask: Tensor, shape: Sequence[int]) -> np.ndarray:
-    """As 0 and 1, in the column order that pycocotools encodes."""
+    """Return the mask at ``shape``, as 0 and 1 in the column order that pycocotools encodes."""
     columns: np.ndarray = np.ascontiguousarray(mask.numpy().T > 0).view(np.uint8)
     if tuple(mask.shape) != tuple(shape):
         columns = cv2.resize(columns * np.uint8(255), (shape[0], shape[1]))
@@ -46,7 +49,7 @@ def resize_mask(mask: Tensor, shape: Sequence[int]) -> np.ndarray:
 def draw(
     visualizer: Visualizer, photo: Image.Image, sample: DetDataSample, threshold: float
 ) -> Image.Image:
-    """The predictions are in the pixels of ``sample.ori_shape``."""
+    """Draw predictions, which are in the pixels of ``sample.ori_shape``, over the photo."""
     height, width = reduced_shape(sample.ori_shape)
     zoom = max(_MIN_SIDE // max(height, width), 1)
     height, width = height * zoom, width * zoom
@@ -72,11 +75,17 @@ def draw(
     return Image.fromarray(np.ascontiguousarray(image))
 
 
+def picture_name(image_id: object, path: str) -> str:
+    """Return a drawing's file name, whose id keeps equal names from two folders apart."""
+    return re.sub(r"[\\/]", "_", f"{image_id}_{Path(path).stem}.jpg")
+
+
+@HOOKS.register_module()
 class PictureHook(Hook):
     """Draws the predictions of a test, or of the evaluation that ends a training run."""
 
-    def __init__(self, folder: Path, ignore_exif: bool) -> None:
-        self.folder, self.ignore_exif = folder.absolute(), ignore_exif
+    def __init__(self, folder: str | Path, ignore_exif: bool = False) -> None:
+        self.folder, self.ignore_exif = Path(folder).absolute(), ignore_exif
         self.drawn = False
 
     def after_train(self, runner: Runner) -> None:
@@ -84,26 +93,18 @@ class PictureHook(Hook):
         if runner.train_loop.stop_training and not self.drawn:
             runner.val_loop.run()
 
-    def after_val_iter(
-        self,
-        runner: Runner,
-        batch_idx: int,
-        data_batch: object = None,
-        outputs: Sequence[DetDataSample] = (),
-    ) -> None:
+    def after_val_iter(self, runner: Runner, outputs: Sequence[DetDataSample], **_: object) -> None:
         if runner.iter >= runner.max_iters or runner.train_loop.stop_training:
-            self.after_test_iter(runner, batch_idx, data_batch, outputs)
+            self.after_test_iter(runner, outputs)
 
     def after_test_iter(
-        self,
-        runner: Runner,
-        batch_idx: int,
-        data_batch: object = None,
-        outputs: Sequence[DetDataSample] = (),
+        self, runner: Runner, outputs: Sequence[DetDataSample], **_: object
     ) -> None:
         self.drawn = True
+        if not isinstance(visualizer := runner.visualizer, DetLocalVisualizer):
+            visualizer = DetLocalVisualizer()
+            visualizer.dataset_meta = runner.visualizer.dataset_meta
         for sample in outputs:
-            # The id keeps equal names from two folders apart.
-            path = self.folder / f"{sample.img_id}_{Path(sample.img_path).stem}.jpg"
+            path = self.folder / picture_name(sample.img_id, sample.img_path)
             photo = read_image(sample.img_path, self.ignore_exif)
-            save_picture(path, draw(runner.visualizer, photo, sample, SCORE_THRESHOLD))
+            save_picture(path, draw(visualizer, photo, sample, SCORE_THRESHOLD))

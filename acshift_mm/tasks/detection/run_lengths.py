@@ -17,7 +17,7 @@ Measure = tuple[int, int]
 
 
 def measure_texts(texts: Sequence[str]) -> dict[str, Measure]:
-    """For those that are COCO's compressed counts. NumPy pays only for many at once."""
+    """Return each valid compressed RLE's shortest run and sum. NumPy pays only for many at once."""
     if not (texts := list(filter(_TEXT.fullmatch, texts))):
         return {}
     codes = np.frombuffer("".join(texts).encode(), np.uint8) - np.uint8(ord("0"))

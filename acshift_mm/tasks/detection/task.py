@@ -1,26 +1,18 @@
 """Train and test an mmdet config."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 from mmengine.config import Config
 from mmengine.device import get_device
-from mmengine.hooks import Hook
 from torch import nn
 
-from ...checkpoint.read import Checkpoint
 from ...compat import mmcv_ops
+from ...compat.agnostic_nms import keep_agnostic
 from ...compat.coco_prints import quiet_reading
 from ...config.job import TASK_FLAGS, Job
-from ...config.loading import dicts_in
 from ...config.pipelines import loader_in
 from ...config.plan import Plan
-from ...config.stored import pipeline_of
-from ...data.given_images import Picture
-from ...data.image_check import spread
 from ...engine.dataset_images import check_dataset_images
-from ...engine.device import current_device
-from ...engine.exportable import Exportable
 from ...engine.metrics import Outcome
 from ...engine.mmengine_run import runner_for, train_or_test
 from ...engine.precision import asks_for_amp
@@ -28,36 +20,23 @@ from ...engine.runner import SafeRunner
 from ...engine.work_dir import WorkDir
 from ...errors import InputError
 from ...messages import say
+from ...output import Output
+from ...tree import Settings, dicts_in
 from .channels_last import use_channels_last
-from .coco_file import CocoFile
 from .data import check_data
-from .datasets import files_for, point_at_data, scores_masks
+from .datasets import gives_masks, point_at_data, scores_masks
 from .demo import draw_dataset, use_demo_recipe
-from .infer import infer as infer
 from .metric import class_table, coco_metrics, save_detections_in, summarize
-from .onnx_detector import OnnxDetector
-from .pictures import PictureHook
-from .predictor import Detector
+from .pictures import PictureHook, picture_name
 
 HEADLINE = {"coco/bbox_mAP": "box AP", "coco/segm_mAP": "mask AP"}
-WHOLE_BY_DEFAULT = False
-HUB_TAG = "object-detection"
-FLAGS = (*TASK_FLAGS, "score_thr")
+FLAGS = TASK_FLAGS
 
 
 class _Runner(SafeRunner):
     def choose_layout(self, model: nn.Module) -> None:
         if get_device() == "cpu":
             use_channels_last(model)
-
-    def onnx_model(self, path: Path, plan: Plan) -> nn.Module:
-        model = OnnxDetector(path, plan.cfg.model, current_device())
-        if scores_masks(plan.cfg, "test") and "masks" not in model.network.outputs:
-            raise InputError(
-                f"The config scores masks, and {path} gives none. Use the config that it was "
-                "trained with."
-            )
-        return model
 
 
 def choose_data(cfg: Config, job: Job) -> None:
@@ -68,24 +47,6 @@ def choose_data(cfg: Config, job: Job) -> None:
         draw_dataset(job.data_root)
         use_demo_recipe(cfg)
     point_at_data(cfg, job)
-
-
-def predictor(cfg: Config, checkpoint: Checkpoint, device: str, score_thr: float) -> Detector:
-    return Detector(cfg, checkpoint, device, score_thr)
-
-
-def exportable(cfg: Config, checkpoint: Checkpoint) -> Exportable:
-    from .export import whole_detector  # It needs the onnx extra.
-
-    return whole_detector(cfg, checkpoint)
-
-
-def training_images(cfg: Config, job: Job, count: int) -> list[Picture]:
-    ignore_exif = job.ignore_exif or loader_in(pipeline_of(cfg)).ignores_exif
-    reading = dict(masks=False, scored=False, crowds_as_objects=job.crowds_as_objects)
-    annotations, images = files_for(job, "train", Path())
-    file = CocoFile(annotations, images, ignore_exif=ignore_exif, **reading)
-    return list(map(Path, spread(sorted(file.image_paths()), count)))
 
 
 def _warn_of_long_warm_up(cfg: Config, steps: int) -> None:
@@ -99,38 +60,48 @@ def _warn_of_long_warm_up(cfg: Config, steps: int) -> None:
             )
 
 
+def _claim_pictures(runner: SafeRunner, plan: Plan, loop: str, folder: Path) -> None:
+    dataset = getattr(runner, f"{loop}_dataloader").dataset
+    infos = list(map(dataset.get_data_info, range(len(dataset))))
+    names = [picture_name(info["img_id"], info["img_path"]) for info in infos]
+    runner.directory.claim_too(Output(folder, names, [info["img_path"] for info in infos]))
+    runner.register_hook(
+        PictureHook(folder, loader_in(plan.cfg[f"{loop}_dataloader"]).ignores_exif)
+    )
+
+
 @quiet_reading()
-def run(
-    plan: Plan, work_dir: WorkDir, prepare: Callable[[list[str]], Hook] | None = None
-) -> Outcome:
-    """``prepare`` gets the data's classes, may still change the model, and adds a hook."""
+def run(plan: Plan, work_dir: WorkDir) -> Outcome:
+    return run_checked(plan, work_dir, check_data(plan))
+
+
+@quiet_reading()
+def run_checked(plan: Plan, work_dir: WorkDir, data: Settings) -> Outcome:
+    """Run a plan that ``check_data`` has fitted to its data, and given the facts ``data``."""
     cfg, job = plan.cfg, plan.job
     if job.training and asks_for_amp(plan) and get_device() == "cpu" and not mmcv_ops.in_use():
         raise InputError(
             "On a CPU, mixed precision is bfloat16, which compiled mmcv lacks. Leave out --amp and "
             "AmpOptimWrapper."
         )
-    classes, data, checked = check_data(plan)
-    hook = prepare(classes) if prepare else None
+    keep_agnostic(dicts_in(cfg.model))
     runner, loop = runner_for(plan, work_dir, _Runner), "val" if job.training else "test"
-    if hook:
-        runner.register_hook(hook)
     if job.show_dir:
-        ignore_exif = loader_in(cfg[f"{loop}_dataloader"]).ignores_exif
-        runner.register_hook(PictureHook(job.show_dir, ignore_exif))
-    if not checked:
+        _claim_pictures(runner, plan, loop, job.show_dir)
+    if not any("size" in facts for facts in data.values()):
         check_dataset_images(runner, plan)
     if job.training:
         _warn_of_long_warm_up(cfg, runner.max_iters)
+    elif scores_masks(cfg, loop) and not gives_masks(cfg.model):
+        raise InputError(
+            f"The config scores masks, and {job.checkpoint} gives none. Leave the config out, or "
+            "use the one that it was trained with."
+        )
     metrics = []
     if cfg.get(f"{loop}_evaluator"):
         save_detections_in(work_dir.path, evaluator := getattr(runner, f"{loop}_evaluator"))
         metrics = coco_metrics(evaluator)
-    if plan.compared and metrics:
-        metrics[0].keep_matches()
-    outcome = train_or_test(runner, classes, summarize)
-    if plan.compared and metrics:
-        outcome.facts["jackknife"] = metrics[0].jackknife()
+    outcome = train_or_test(runner, plan, summarize)
     if len(metrics) == 1 and (per_class := metrics[0].per_class):
         outcome.facts["class_aps"] = per_class
         which = "Of the last checkpoint:\n" if "best" in outcome.facts else ""

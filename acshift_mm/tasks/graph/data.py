@@ -49,7 +49,7 @@ def read_planetoid(root: Path) -> Data:
 
 
 def drawn_graph(nodes: int = 600, classes: int = 4, words: int = 80) -> Data:
-    """Each class favours some words, and links within itself."""
+    """Generate the demo's graph, in which each class favours some words and its own nodes."""
     random = torch.Generator().manual_seed(0)
     order = torch.arange(nodes)
     y = order % classes

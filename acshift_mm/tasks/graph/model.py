@@ -1,8 +1,5 @@
 """The two-layer GCN (Kipf and Welling 2017), whose first layer may be ACNet's."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -11,15 +8,16 @@ from torch_geometric.nn import GCNConv
 from ...backbones.arguments import choice
 from ...errors import InputError
 from ...layers.graph import ACNetConv
+from ...tree import Settings
 
 _LAYERS = {"ACNetConv": ACNetConv, "GCNConv": GCNConv}
 
 
 class NodeClassifier(nn.Module):
-    """Takes the features as a sparse matrix, where dropout and the first product are cheap."""
+    """A two-layer GCN on sparse features, which make dropout and the first product cheap."""
 
     def __init__(
-        self, features: int, classes: int, backbone: Mapping[str, Any], hidden: int, dropout: float
+        self, features: int, classes: int, backbone: Settings, hidden: int, dropout: float
     ) -> None:
         super().__init__()
         layer = _LAYERS[choice("model.backbone.type", backbone["type"], _LAYERS)]

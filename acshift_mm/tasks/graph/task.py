@@ -4,31 +4,30 @@ import statistics
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NoReturn
 
 import torch
 import torch.nn.functional as F
 from mmengine.config import Config
 from mmengine.device import get_device
+from torch import nn
 from torch_geometric.data import Data
 
-from ...backbones.weights import load_model
-from ...checkpoint.read import Checkpoint, read_checkpoint
 from ...config.job import Job
 from ...config.loading import section
 from ...config.plan import Plan
-from ...engine.device import refuse_mps
+from ...data.class_names import numbered
+from ...engine.device import current_device, refuse_mps
 from ...engine.metrics import Outcome
 from ...engine.work_dir import WorkDir
 from ...errors import InputError
 from ...messages import say
+from ...saved.model import SavedModel
+from ...tree import Settings
 from .data import drawn_graph, read_planetoid
 from .model import NodeClassifier
 from .training import Schedule, accuracies, fit
 
 HEADLINE = {"graph/accuracy": "accuracy"}
-WHOLE_BY_DEFAULT = True
-HUB_TAG = "graph-ml"
 FLAGS = ()
 
 
@@ -39,23 +38,19 @@ def choose_data(cfg: Config, job: Job) -> None:
         cfg.data_root = str(job.data_root)
 
 
-def _build(settings: dict[str, Any], graph: Data) -> NodeClassifier:
+def _build(settings: Settings, graph: Data) -> NodeClassifier:
     return NodeClassifier(graph.num_features, int(graph.y.max()) + 1, **settings).to(get_device())
 
 
-def _load(checkpoint: Checkpoint, graph: Data) -> NodeClassifier:
-    if checkpoint.record.get("task") != "graph":
-        raise InputError(f"{checkpoint.source} is not a checkpoint of the graph task.")
-    model = _build(checkpoint.record["config"]["model"], graph)
-    load_model(model, checkpoint, whole=True)
-    return model
+def _load(cfg: Config, saved: SavedModel, graph: Data) -> nn.Module:
+    return saved.network(lambda: _build(cfg.model, graph), cfg, current_device())
 
 
-def _finished_seeds(plan: Plan, paths: Iterable[Path]) -> dict[Path, Checkpoint]:
-    """Those that ``--resume`` keeps."""
-    finished = {path: read_checkpoint(path) for path in paths if plan.job.resume and path.exists()}
-    for path, checkpoint in finished.items():
-        for change in plan.changed_settings(checkpoint):
+def _finished_seeds(plan: Plan, paths: Iterable[Path]) -> dict[Path, SavedModel]:
+    """Return the seeds' models that ``--resume`` keeps. Refuse any with other settings."""
+    finished = {path: SavedModel.read(path) for path in paths if plan.job.resume and path.exists()}
+    for path, saved in finished.items():
+        for change in plan.changed_settings(saved):
             if change.is_under("model", "schedule", "data_root") and change.key != "schedule.seeds":
                 raise InputError(
                     f"{path} was trained with other settings: {change}. Leave out --resume."
@@ -63,17 +58,17 @@ def _finished_seeds(plan: Plan, paths: Iterable[Path]) -> dict[Path, Checkpoint]
     return finished
 
 
-def _train(plan: Plan, work_dir: WorkDir, graph: Data, first: int) -> Iterator[NodeClassifier]:
-    """A model for each seed."""
+def _train(plan: Plan, work_dir: WorkDir, graph: Data, first: int) -> Iterator[nn.Module]:
+    """Yield a model for each seed: trained now, or loaded if ``--resume`` keeps it."""
     schedule = section(Schedule, plan.cfg, "schedule")
     paths = {n: work_dir.path / f"seed_{n}.pth" for n in range(first, first + schedule.seeds)}
     finished = _finished_seeds(plan, paths.values())
     classes = _build(plan.cfg.model, graph).head.out_channels  # Bad settings are refused here.
-    work_dir.continues = bool(finished)
-    work_dir.start(plan, list(map(str, range(classes))))
+    work_dir.continues, plan.classes = bool(finished), numbered(classes)
+    work_dir.start(plan)
     for number, (seed, path) in enumerate(paths.items(), 1):
         if path in finished:
-            model = _load(finished[path], graph)
+            model = _load(plan.cfg, finished[path], graph)
         else:
             torch.manual_seed(seed)
             fit(model := _build(plan.cfg.model, graph), graph, schedule)
@@ -95,9 +90,9 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
     graph.x = F.normalize(graph.x, p=1, dim=1).to_sparse()
     graph, start = graph.to(get_device()), time.perf_counter()
     first = cfg.get("randomness", {}).get("seed", 0)
-    if plan.checkpoint:
-        models = [_load(plan.checkpoint, graph)]
-        work_dir.start(plan, [])
+    if plan.saved:
+        models = [_load(cfg, plan.saved, graph)]
+        work_dir.start(plan)
     else:
         models = list(_train(plan, work_dir, graph, first))
     results = [accuracies(model, graph) for model in models]
@@ -108,15 +103,8 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
     if len(tests) > 1:
         metrics["graph/accuracy_sd"] = statistics.stdev(tests)
         summary += f" ± {statistics.stdev(tests):.4f}, the standard deviation of {len(tests)} seeds"
-    facts: dict[str, Any] = dict(data=dict(counts, root=cfg.data_root), accuracies=tests)
+    facts: Settings = dict(data=dict(counts, root=cfg.data_root), accuracies=tests)
     facts["parameters"] = sum(parameter.numel() for parameter in models[0].parameters())
     if job.training:
         facts.update(seed=first, train_seconds=round(time.perf_counter() - start, 1))
     return Outcome(metrics, facts, summary)
-
-
-def _refuse_images(cfg: Config, checkpoint: Checkpoint, *settings: object) -> NoReturn:
-    raise InputError(f"{checkpoint.source} classifies nodes, not images. Score it with `test`.")
-
-
-infer = predictor = exportable = _refuse_images

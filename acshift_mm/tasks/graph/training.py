@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from ...checkpoint.write import all_finite
@@ -29,7 +29,7 @@ class Schedule:
 
 
 @torch.no_grad()
-def accuracies(model: NodeClassifier, graph: Data) -> dict[str, float]:
+def accuracies(model: nn.Module, graph: Data) -> dict[str, float]:
     right = (model.eval()(graph.x, graph.edge_index).argmax(1) == graph.y).double()
     return {split: float(right[graph[f"{split}_mask"]].mean()) for split in ("val", "test")}
 
@@ -47,7 +47,7 @@ def _loss(model: NodeClassifier, graph: Data, consistency: float) -> Tensor:
 
 
 def fit(model: NodeClassifier, graph: Data, schedule: Schedule) -> None:
-    """Leaves ``model`` at its best epoch by validation accuracy. Of equals, the latest."""
+    """Train ``model``, and leave it at the latest epoch with the best validation accuracy."""
     optimizer = torch.optim.Adam(
         model.parameters(), schedule.lr, weight_decay=schedule.weight_decay
     )
@@ -55,7 +55,7 @@ def fit(model: NodeClassifier, graph: Data, schedule: Schedule) -> None:
     for epoch in range(schedule.epochs):
         loss = _loss(model, graph, schedule.consistency)
         if not all_finite([loss]):
-            raise diverged(epoch + 1, schedule.lr, False, "This seed was not saved.")
+            raise InputError(f"{diverged(epoch + 1, schedule.lr, False)} This seed was not saved.")
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

@@ -23,7 +23,7 @@ PROTOCOLS = {
 
 
 class Crop(NamedTuple):
-    """As torchreid lists an image."""
+    """One image of a person, as torchreid lists it."""
 
     name: str
     identity: int
@@ -39,7 +39,7 @@ class Splits:
     read: Callable[[str], Image.Image] = read_image
 
     def check(self, training: bool) -> None:
-        """Decodes each image that the run uses, so that a corrupt one stops it at the start."""
+        """Refuse unusable splits, and decode each image in use to find corrupt ones early."""
         trained = {crop.identity: crop.name for crop in self.train}
         if both := {c.identity: c.name for c in self.query + self.gallery if c.identity in trained}:
             identity, name = next(iter(both.items()))

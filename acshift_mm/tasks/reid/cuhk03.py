@@ -18,13 +18,13 @@ MAT_NAME = "cuhk-03.mat"
 
 @lru_cache(maxsize=2)
 def _opened(path: Path, process: int) -> Any:
-    """Per process, because a handle does not survive a fork."""
+    """Open the file once per process, because a handle does not survive a fork."""
     return h5py.File(path, "r", locking=False)
 
 
 @dataclass(frozen=True)
 class _Images:
-    """Reads in place. The split files name an image PAIR_PERSON_CAMERA_SHOT.png, from 1."""
+    """A reader of the .mat file's images, by the name PAIR_PERSON_CAMERA_SHOT.png (from 1)."""
 
     path: Path
     variant: str

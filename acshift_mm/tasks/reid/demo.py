@@ -24,7 +24,7 @@ def _shot(colours: np.ndarray, camera: int, random: np.random.Generator) -> Imag
 
 
 def draw_dataset(root: Path, trained: int = 200, tested: int = 40) -> None:
-    """The same pictures every time, in Market-1501's layout."""
+    """Draw the demo's figures in Market-1501's layout, the same every time."""
     random = np.random.default_rng(0)
     for identity in range(1, trained + tested + 1):
         colours = random.integers(0, 256, (len(_CLOTHES), 3))

@@ -17,7 +17,6 @@ from torch.utils.tensorboard import SummaryWriter
 
 from ...checkpoint.read import Checkpoint
 from ...compat.torchreid_layouts import reid_module
-from ...config.differences import Difference
 from ...engine.console import step_line
 from ...engine.device import on_cuda
 from ...engine.health import BranchShares, diverged
@@ -27,6 +26,7 @@ from ...engine.resume import announce, fine_tune, load_optimizer
 from ...engine.work_dir import WorkDir
 from ...errors import InputError
 from ...messages import is_first_rank, rank, say
+from ...saved.differences import Difference
 from .loaders import TripletDataManager
 from .model import ReidModel
 from .optimizers import build_optimizers, set_rates
@@ -38,7 +38,7 @@ _PRINT_EVERY = 20
 
 
 class TriNetEngine(Engine):
-    """One of torchreid's epochs is the ``schedule.save_every`` steps between two checkpoints."""
+    """TriNet's trainer. An epoch is the ``schedule.save_every`` steps between two checkpoints."""
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class TriNetEngine(Engine):
         self._reported = time.perf_counter()
 
     def two_stepped_transfer_learning(self, *args: Any, **kwargs: Any) -> None:
-        """torchreid would unfreeze every layer here."""
+        """Do nothing: torchreid would unfreeze every layer here."""
 
     def forward_backward(self, data: dict[str, Any]) -> dict[str, float]:
         batch, pinned = self.parse_data_for_train(data), on_cuda()
@@ -88,7 +88,7 @@ class TriNetEngine(Engine):
             loss = loss + self.loss.cross_entropy * entropy
             report["cross_entropy"] = entropy.item()
         if not self.overflow.can_go_on(loss, self.step + 1):
-            raise diverged(self.step + 1, rate, self.amp, self.work_dir.last_good())
+            raise diverged(self.step + 1, rate, self.amp)
         if message := self.collapse.message(report["triplet"], report["distance"]):
             if scores is None:
                 raise InputError(message)
@@ -104,7 +104,7 @@ class TriNetEngine(Engine):
         return report | {f"share_{name}": share for name, share in self.shares.mean().items()}
 
     def _report(self, loss: float, rate: float) -> None:
-        """The means since the last line. TensorBoard has the parts of the loss."""
+        """Print the means since the last line, when due. TensorBoard has the loss's terms."""
         self._losses.append(loss)
         if self.step % _PRINT_EVERY and self.step < self.schedule.steps:
             return
@@ -115,7 +115,7 @@ class TriNetEngine(Engine):
         self._losses, self._reported = [], time.perf_counter()
 
     def resume(self, checkpoint: Checkpoint, changes: list[Difference]) -> None:
-        """The momenta and the step are the checkpoint's. The settings stay the schedule's."""
+        """Restore the momenta and the step from a checkpoint. Keep the schedule's settings."""
         if ("muon" in self.optimizers) != ("muon" in checkpoint.extras):
             raise InputError(
                 f"schedule.muon_lr cannot switch Muon on or off in a run. {fine_tune(checkpoint)}"
@@ -125,7 +125,7 @@ class TriNetEngine(Engine):
         if checkpoint.extras["scaler"]:
             self.scaler.load_state_dict(checkpoint.extras["scaler"])
         self.step, self.seconds = checkpoint.meta["iter"], checkpoint.meta["train_seconds"]
-        self.checkpoint = Path(checkpoint.source)
+        self.checkpoint = checkpoint.path
         announce(checkpoint, changes)
 
     def _save(self) -> None:

@@ -19,7 +19,7 @@ def _children(folder: Path) -> dict[str, Path]:
 
 
 def _search(folder: Path, depth: int) -> list[Path]:
-    """The folders that hold a ``query`` folder, and the ``cuhk-03.mat`` files."""
+    """Find the folders that hold a ``query`` folder, and the ``cuhk-03.mat`` files."""
     children = _children(folder)
     if "query" in children:
         return [folder]
@@ -29,7 +29,7 @@ def _search(folder: Path, depth: int) -> list[Path]:
 
 
 def named_crop(path: Path) -> Crop | None:
-    """With the identity and the camera that the file's name gives, if it does."""
+    """Return a crop with the identity and camera that the file's name gives, or None."""
     match = _NAME.match(path.name)
     return Crop(str(path), int(match[1]), int(match[2])) if match else None
 

@@ -61,7 +61,7 @@ class IdentityBatches:
 
 
 class _Crops(Dataset):
-    """torchreid's items. Its own reader would retry a corrupt file for ever."""
+    """A data set of torchreid's items. Its own reader would retry a corrupt file for ever."""
 
     def __init__(self, crops: list[Crop], read: Callable, transform: Callable) -> None:
         self.crops, self.read, self.transform = crops, read, transform
@@ -75,7 +75,7 @@ class _Crops(Dataset):
 
 
 def plain_transform(data: Data) -> Callable:
-    """Prepares an image as torchreid's ``FeatureExtractor`` does."""
+    """Return the transform that prepares an image as torchreid's ``FeatureExtractor`` does."""
     return transforms.Compose([transforms.Resize(data.size), transforms.ToTensor(), _NORMALIZE])
 
 
@@ -85,7 +85,7 @@ def plain_loader(crops: list[Crop], read: Callable, data: Data) -> DataLoader:
 
 
 def _augmentation(data: Data) -> Callable:
-    """torchreid crops only half of the images, and erases with a colour that is not the mean."""
+    """Build the augmentation. Unlike torchreid's, it always crops, and erases with the mean."""
     return transforms.Compose(
         [
             transforms.Resize(data.size),

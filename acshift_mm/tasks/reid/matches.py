@@ -19,7 +19,7 @@ from .reranking import reranked_rows
 from .settings import Data, Evaluation
 
 Matches = list[tuple[Crop, list[tuple[Crop, float]]]]
-PICTURE_ROWS = 20
+PICTURE, PICTURE_ROWS = "matches.jpg", 20
 _CELL = (64, 128)
 # By whether a match is right: its colour, and a tick or a cross for those who cannot tell those.
 _MARKS = {
@@ -67,7 +67,7 @@ def nearest(
 
 
 def is_not_scored(query: Crop, other: Crop) -> bool:
-    """The person as the query's own camera saw them would be an easy match, and is left out."""
+    """Return whether ``other`` is junk, or too easy: the query's person from the same camera."""
     return other[1:] == query[1:] or other.identity == JUNK
 
 
@@ -82,7 +82,7 @@ def _cell(image: Image.Image, colour: str, strokes: Sequence[list[int]] = ()) ->
 
 
 def draw(matches: Matches, read: Callable, path: Path, labelled: bool) -> None:
-    """A row per query, itself first. With labels, each match is marked as right or wrong."""
+    """Save a picture with a row per query, itself first. Mark labelled matches right or wrong."""
     matches, (width, height) = matches[:PICTURE_ROWS], (side + 10 for side in _CELL)
     columns = 1 + max(len(found) for _, found in matches)
     sheet = Image.new("RGB", (columns * width + 20, len(matches) * height), "white")

@@ -1,19 +1,22 @@
 """A backbone with a re-ID head, by torchreid's conventions for a model."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from mmengine.config import Config
 from torch import Tensor, nn
 
 from ...backbones.arguments import choice, pretrained_entry
 from ...backbones.presets import build_backbone
 from ...backbones.weights import load_backbone
-from ...checkpoint.known_weights import RGB
-from ...checkpoint.read import Checkpoint, Settings
+from ...checkpoint.known_weights import RGB, Preprocessing
+from ...checkpoint.read import Checkpoint
 from ...checkpoint.rescale import to_unit_scale
 from ...errors import InputError
+from ...saved.model import SavedModel
+from ...tree import Settings
 
 
 def _head(kind: str, channels: int) -> tuple[nn.Module, int]:
@@ -49,7 +52,7 @@ class ReidModel(nn.Module):
         head: str = "trinet",
         num_classes: int = 0,
         loss: str = "triplet",
-        data_preprocessor: Mapping[str, Any] = RGB,
+        data_preprocessor: Preprocessing = RGB,
         pooling: str = "average",
         stripes: int = 0,
         flip: bool = False,
@@ -66,7 +69,7 @@ class ReidModel(nn.Module):
         if num_classes:
             self.classifier = nn.Linear(self.feature_dim, num_classes, bias=head != "norm")
             nn.init.normal_(self.classifier.weight, std=0.01)
-        self.wanted_input, self.flip = dict(data_preprocessor), flip
+        self.wanted_input, self.flip = data_preprocessor.copy(), flip
 
     def init_weights(self) -> None:
         self.backbone.init_weights()
@@ -74,7 +77,7 @@ class ReidModel(nn.Module):
             to_unit_scale(self.backbone)
 
     def start_from(self, weights: Checkpoint, prefix: str | None) -> None:
-        """``init_weights``, for a backbone's weights that have been read already."""
+        """Initialise as ``init_weights`` does, from backbone weights that are already read."""
         load_backbone(self.backbone, weights, prefix)
         to_unit_scale(self.backbone)
 
@@ -82,7 +85,7 @@ class ReidModel(nn.Module):
         if self.wanted_input == RGB:
             return x
 
-        def column(values: Any) -> Tensor:
+        def column(values: Sequence[float]) -> Tensor:
             return torch.tensor(values, device=x.device)[:, None, None]
 
         wanted, pixels = self.wanted_input, x * column(RGB["std"]) + column(RGB["mean"])
@@ -118,3 +121,9 @@ class ReidModel(nn.Module):
         if self.loss == "softmax":
             return scores
         return scores, pooled if self.head_kind == "norm" else embedding
+
+
+def trained_model(cfg: Config, saved: SavedModel, device: str) -> nn.Module:
+    """Return the model of ``cfg`` with every saved weight, those of its classifier included."""
+    classes = len(saved.checkpoint.state_dict.get("classifier.weight", ()))
+    return saved.network(lambda: ReidModel(**cfg.model, num_classes=classes), cfg, device)

@@ -14,7 +14,7 @@ _ROUNDS = 3
 
 
 def orthogonalize(matrix: Tensor) -> Tensor:
-    """The same singular vectors, with singular values near 1 unless they were tiny.
+    """Return a matrix with the same singular vectors, and singular values near 1 unless tiny.
 
     A tall matrix is scaled so that its rows have a length of about 1, as a wide one's do.
     """

@@ -13,7 +13,7 @@ Optimizers = dict[str, torch.optim.Optimizer]
 
 
 def build_optimizers(model: ReidModel, schedule: Schedule) -> Optimizers:
-    """Adam has two groups: the parameters that ``norm_lr_factor`` speeds up, and the others."""
+    """Build Adam, whose first of two groups ``norm_lr_factor`` speeds up, and Muon if asked."""
     trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
     filters: dict[nn.Parameter, None] = {}
     if schedule.muon_lr:
@@ -31,7 +31,7 @@ def build_optimizers(model: ReidModel, schedule: Schedule) -> Optimizers:
 
 
 def set_rates(optimizers: Optimizers, schedule: Schedule, step: int) -> float:
-    """Returns Adam's base rate."""
+    """Set the learning rates and weight decays for ``step``, and return Adam's base rate."""
     rate = schedule.lr * schedule.factor(step)
     faster, others = optimizers["optimizer"].param_groups
     faster.update(lr=rate * schedule.norm_lr_factor, weight_decay=schedule.weight_decay)

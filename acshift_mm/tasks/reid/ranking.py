@@ -14,7 +14,7 @@ CHUNK = 2**20  # Distances held at once.
 
 
 def distance_rows(queries: Tensor, gallery: Tensor) -> Iterator[np.ndarray]:
-    """The Euclidean distances, some queries at a time."""
+    """Yield the Euclidean distances to the gallery, some queries at a time."""
     # From the centre, the matrix product keeps small distances between long vectors.
     centre = gallery.mean(0)
     gallery = gallery - centre
@@ -25,7 +25,7 @@ def distance_rows(queries: Tensor, gallery: Tensor) -> Iterator[np.ndarray]:
 
 
 def _places(distances: np.ndarray, same: np.ndarray, junk: np.ndarray) -> tuple[np.ndarray, ...]:
-    """For each true match, its query and its place from 0. Ties go by the gallery's order.
+    """Return each true match's query and place from 0. Ties go by the gallery's order.
 
     Sorting values is far quicker than sorting indices, so each distance, its index and whether
     it is a match are packed into one integer that sorts as the distance does.
@@ -41,7 +41,7 @@ def _places(distances: np.ndarray, same: np.ndarray, junk: np.ndarray) -> tuple[
 
 
 class QueryScores(NamedTuple):
-    """For each query that has a match: its identity, and its value of each metric."""
+    """The identity and the value of each metric, for each query that has a match."""
 
     identities: np.ndarray
     values: dict[str, np.ndarray]
@@ -53,7 +53,7 @@ class QueryScores(NamedTuple):
 def score_queries(
     rows: Iterable[np.ndarray], query: Sequence[Crop], gallery: Sequence[Crop]
 ) -> QueryScores:
-    """A query's own identity seen by its own camera is left out, as is a query with no match."""
+    """Score each query that has a match, leaving out its own identity from its own camera."""
     asked, held = (np.array([crop[1:] for crop in crops]).T.copy() for crops in (query, gallery))
     scored, firsts, aps, start = [], [], [], 0
     for distances in rows:
@@ -68,9 +68,3 @@ def score_queries(
         aps.append(np.bincount(owners, found / (places + 1))[matched] / counts)
     values = {f"rank{k}": np.concatenate(firsts) < k for k in RANKS}
     return QueryScores(np.concatenate(scored), values | {"mAP": np.concatenate(aps)})
-
-
-def evaluate(
-    rows: Iterable[np.ndarray], query: Sequence[Crop], gallery: Sequence[Crop]
-) -> dict[str, float]:
-    return score_queries(rows, query, gallery).means()

@@ -12,7 +12,7 @@ from .settings import Evaluation
 
 
 def _scaled_rows(some: Tensor, everyone: Tensor) -> Iterator[tuple[slice, np.ndarray]]:
-    """Squared distances as fractions of each row's largest."""
+    """Yield each chunk's slice and squared distances, as fractions of each row's largest."""
     start = 0
     for rows in distance_rows(some, everyone):
         rows = np.square(rows)
@@ -21,7 +21,7 @@ def _scaled_rows(some: Tensor, everyone: Tensor) -> Iterator[tuple[slice, np.nda
 
 
 def _neighbours(features: Tensor, count: int) -> np.ndarray:
-    """Each image's nearest, itself first, even among copies."""
+    """Return each image's ``count`` nearest neighbours, itself first, even among copies."""
     nearest = []
     for span, rows in _scaled_rows(features, features):
         np.fill_diagonal(rows[:, span], -1)
@@ -36,7 +36,7 @@ def _graph(nearest: np.ndarray) -> sparse.csr_array:
 
 
 def _encode(features: Tensor, k1: int, k2: int) -> sparse.csr_array:
-    """Each image as weights over its expanded reciprocal neighbours (Equations 3, 4, 7 and 11)."""
+    """Encode images as weights over expanded reciprocal neighbours (Equations 3, 4, 7, 11)."""
     nearest = _neighbours(features, max(k1 + 1, k2))
     wide, close = (_graph(nearest[:, : k + 1]) for k in (k1, round(k1 / 2)))
     wide, close = wide * wide.T, close * close.T
@@ -53,7 +53,7 @@ def _encode(features: Tensor, k1: int, k2: int) -> sparse.csr_array:
 
 
 def reranked_rows(queries: Tensor, gallery: Tensor, settings: Evaluation) -> Iterator[np.ndarray]:
-    """The final distances, some queries at a time."""
+    """Yield the re-ranked distances to the gallery, some queries at a time."""
     everyone, count = torch.cat([queries, gallery]), len(queries)
     codes = _encode(everyone, settings.k1, settings.k2)
     columns = codes[count:].tocsc()

@@ -1,19 +1,28 @@
 """Score a trained model on a data set's queries, and on another data set's."""
 
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from mmengine.device import get_device
 from torch import Tensor, nn
 
 from ...config.plan import Plan
-from ...engine.jackknife import jackknife, left_out_means
-from ...engine.metrics import Outcome, Probe
+from ...engine.metrics import Outcome
 from ...messages import say, table
 from .crops import Splits
-from .loaders import plain_loader
-from .matches import PICTURE_ROWS, draw, embed, final_rows, is_not_scored, nearest
+from .matches import PICTURE, PICTURE_ROWS, draw, embed, final_rows, is_not_scored, nearest
 from .ranking import QueryScores, distance_rows, score_queries
 from .settings import Data, Evaluation
+
+
+@dataclass
+class Ranked(Outcome):
+    """A re-ID run's outcome, with the model and what it gave for each query."""
+
+    model: nn.Module | None = None
+    sets: Sequence[Splits] = ()
+    # By the pattern of their keys in metrics.json.
+    queries: dict[str, QueryScores] = field(default_factory=dict)
 
 
 def _embeddings(model: nn.Module, splits: Splits, data: Data, amp: bool) -> list[Tensor]:
@@ -22,23 +31,11 @@ def _embeddings(model: nn.Module, splits: Splits, data: Data, amp: bool) -> list
     return [embed(model, crops, splits.read, data, amp, get_device()) for crops in sides]
 
 
-def _add_for_compare(outcome: Outcome, scores: dict[str, QueryScores], sets: list[Splits]) -> None:
-    """One person's queries are hard or easy together, so they are left out together."""
-    left_out = {
-        key.format(metric): left_out_means(each.values[metric], each.identities)
-        for key, each in scores.items()
-        for metric in ("rank1", "mAP")
-    }
-    crops = (crop for splits in sets for crop in splits.query + splits.gallery)
-    outcome.facts["jackknife"] = jackknife((Path(crop.name).name for crop in crops), left_out)
-
-
 def score(
     model: nn.Module, plan: Plan, sets: list[Splits], data: Data, settings: Evaluation
-) -> Outcome:
-    """``sets`` holds the run's own data set, and then that of ``data.cross_root``, if any."""
+) -> Ranked:
+    """Score the model on ``sets``: the run's own data, then any of ``data.cross_root``."""
     job, rows, pictured = plan.job, [], ""
-    # By the pattern of their keys in metrics.json.
     scores: dict[str, QueryScores] = {}
     for splits, prefix in zip(sets, ("", "cross_"), strict=False):
         query, gallery = splits.query, splits.gallery
@@ -54,13 +51,8 @@ def score(
         if job.show_dir and not prefix:
             chunks = final_rows(asked, held, settings)
             matches = nearest(chunks, query[:PICTURE_ROWS], gallery, 10, is_not_scored)
-            draw(matches, splits.read, job.show_dir / "matches.jpg", labelled=True)
-            pictured = f"\nPicture: {job.show_dir / 'matches.jpg'}"
+            draw(matches, splits.read, job.show_dir / PICTURE, labelled=True)
+            pictured = f"\nPicture: {job.show_dir / PICTURE}"
     metrics = {k.format(m): value for k, s in scores.items() for m, value in s.means().items()}
     summary = table([["", "rank-1", "rank-5", "rank-10", "mAP"], *rows]) + pictured
-    outcome = Outcome(metrics, {}, summary)
-    if plan.compared:
-        _add_for_compare(outcome, scores, sets)
-        images = next(iter(plain_loader(sets[0].query, sets[0].read, data)))["img"]
-        outcome.probe = Probe(model, [images.to(get_device())], len(images))
-    return outcome
+    return Ranked(metrics, {}, summary, None, model, sets, scores)

@@ -62,7 +62,7 @@ class Schedule:
             )
 
     def factor(self, step: int) -> float:
-        """Of the rates: a linear warm-up, then 1, then the decay to ``final_factor``."""
+        """Return the rates' factor: a linear warm-up, then 1, then a decay to ``final_factor``."""
         done = max(step / self.steps - self.decay_after, 0) / (1 - self.decay_after)
         linear = 1 - done * (1 - self.final_factor)
         decayed = linear if self.decay == "linear" else self.final_factor**done

@@ -11,13 +11,9 @@ from mmengine.runner import set_random_seed
 from torch import nn
 
 from ...backbones.weights import backbone_in, load_model
-from ...checkpoint.read import Checkpoint
 from ...config.job import Job
 from ...config.loading import section
 from ...config.plan import Plan
-from ...data.given_images import Picture
-from ...data.image_check import spread
-from ...data.images import to_bgr
 from ...engine import resume
 from ...engine.console import shorten_console
 from ...engine.device import current_device
@@ -27,15 +23,14 @@ from ...engine.speed import compile_backbone
 from ...engine.work_dir import WorkDir
 from ...errors import InputError
 from ...messages import is_first_rank, say
+from ...output import Output
 from .crops import Splits
 from .demo import draw_dataset, use_demo_recipe
 from .engine import TriNetEngine
 from .folders import read_splits
-from .infer import infer as infer
 from .loaders import TripletDataManager
-from .model import ReidModel
-from .predictor import Embedder, network_of
-from .predictor import exportable as exportable
+from .matches import PICTURE
+from .model import ReidModel, trained_model
 from .scoring import score
 from .settings import Data, Evaluation, Loss, Schedule
 
@@ -45,18 +40,7 @@ HEADLINE = {
     "reid/cross_rank1": "cross rank-1",
     "reid/cross_mAP": "cross mAP",
 }
-WHOLE_BY_DEFAULT = True
-HUB_TAG = "image-feature-extraction"
-FLAGS = (
-    "backbone",
-    "backbone_weights",
-    "amp",
-    "compile",
-    "launcher",
-    "show_dir",
-    "gallery",
-    "top_k",
-)
+FLAGS = ("backbone", "backbone_weights", "amp", "compile", "launcher", "show_dir")
 
 
 def choose_data(cfg: Config, job: Job) -> None:
@@ -67,17 +51,6 @@ def choose_data(cfg: Config, job: Job) -> None:
         use_demo_recipe(cfg)
     if job.data_root:
         cfg.merge_from_dict({"data.root": str(job.data_root)})
-
-
-def predictor(cfg: Config, checkpoint: Checkpoint, device: str, score_thr: float) -> Embedder:
-    return Embedder(cfg, checkpoint, device)
-
-
-def training_images(cfg: Config, job: Job, count: int) -> list[Picture]:
-    data = section(Data, cfg, "data")
-    splits = read_splits(job.data_root or Path(), data.variant, training=True)
-    crops = (splits.hold_out(data.held_out) if data.held_out else splits).train
-    return [to_bgr(splits.read(crop.name)) for crop in spread(crops, count)]
 
 
 def _place(model: nn.Module, plan: Plan) -> None:
@@ -94,10 +67,10 @@ def _train(plan: Plan, work_dir: WorkDir, splits: Splits, data: Data) -> tuple[R
     seed = cfg.get("randomness", {}).get("seed")
     seed = set_random_seed(sync_random_seed() if seed is None else seed)
     manager = TripletDataManager(splits, data, seed)
-    identities = list(map(str, manager.identities))
+    identities = plan.classes = list(map(str, manager.identities))
     if checkpoint and plan.resuming:
         resume.refuse_without(("optimizer", "scaler"), checkpoint)
-        if identities != checkpoint.classes:
+        if identities != plan.trained_classes:
             raise InputError(
                 f"{checkpoint.source} was trained on other identities than {splits.source} has. "
                 "Resume with the same data, or start anew in another --work-dir."
@@ -113,11 +86,11 @@ def _train(plan: Plan, work_dir: WorkDir, splits: Splits, data: Data) -> tuple[R
         model.init_weights()
     _place(model, plan)
     engine = TriNetEngine(manager, model, loss, schedule, plan.job.amp, work_dir)
-    if checkpoint:
+    if plan.saved:
         if plan.resuming:
-            engine.resume(checkpoint, plan.changed_settings(checkpoint))
-        checkpoint.free_tensors()
-    work_dir.start(plan, identities)
+            engine.resume(plan.saved.checkpoint, plan.changed_settings(plan.saved))
+        plan.saved.checkpoint.free_tensors()
+    work_dir.start(plan)
     engine.fit()
     facts = dict(seed=seed, steps=engine.step, train_seconds=round(engine.seconds, 1))
     shares = {"branch_shares": mean} if (mean := engine.shares.mean()) else {}
@@ -133,25 +106,18 @@ def _read(root: str, data: Data, training: bool) -> Splits:
 
 
 def run(plan: Plan, work_dir: WorkDir) -> Outcome:
-    cfg, job, tested = plan.cfg, plan.job, None if plan.job.training else plan.checkpoint
+    cfg, job, tested = plan.cfg, plan.job, None if plan.job.training else plan.saved
     shorten_console()
     data, settings = section(Data, cfg, "data"), section(Evaluation, cfg, "evaluation")
-    if tested and "data" in (trained := tested.record.get("config", {})):
-        # What shapes the embedding comes from the checkpoint.
-        for key, default in dict(head="trinet", pooling="average", stripes=0).items():
-            cfg.model[key] = trained["model"].get(key, default)
-        if "model.flip" not in job.cfg_options:
-            cfg.model.flip = trained["model"].get("flip", False)
-        if "data.size" not in job.cfg_options and data.size != tuple(trained["data"]["size"]):
-            data.size = tuple(trained["data"]["size"])
-            say(f"data.size = {data.size}, as in {tested.source}")
     cfg.data = vars(data)
     splits = _read(data.root, data, job.training)
     others = [_read(data.cross_root, data, training=False)] if data.cross_root else []
+    if job.show_dir:
+        work_dir.claim_too(Output(job.show_dir, [PICTURE]))
     if tested:
-        model, outcome = network_of(cfg, tested, current_device()), Outcome({}, {}, "")
+        model, outcome = trained_model(cfg, tested, current_device()), Outcome({}, {}, "")
         _place(model, plan)
-        work_dir.start(plan, [])
+        work_dir.start(plan)
     else:
         model, outcome = _train(plan, work_dir, splits, data)
     if not is_first_rank():
@@ -167,4 +133,4 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
         counts["cross"] = others[0].facts()
     parameters = sum(parameter.numel() for parameter in model.parameters())
     facts = outcome.facts | dict(data=counts, reranked=settings.rerank, parameters=parameters)
-    return replace(scored, facts=facts | scored.facts, checkpoint=outcome.checkpoint)
+    return replace(scored, facts=facts, checkpoint=outcome.checkpoint)

@@ -10,7 +10,7 @@ from .settings import Loss
 
 
 def triplet_loss(features: Tensor, labels: Tensor, settings: Loss) -> tuple[Tensor, Tensor]:
-    """The loss and the mean distance in the batch, both in full precision.
+    """Return the loss and the mean distance in the batch, both in full precision.
 
     ``mining="weighted"`` puts a softmax in place of the maximum (Ristani and Tomasi 2018).
     """
@@ -34,7 +34,7 @@ def triplet_loss(features: Tensor, labels: Tensor, settings: Loss) -> tuple[Tens
 
 
 class CollapseWatch:
-    """With all embeddings at one point, the loss lies flat at the margin, or at ln 2.
+    """A watch for embeddings at one point, where the loss lies flat at the margin or at ln 2.
 
     Healthy runs can pass through that state, so it has to last.
     """
@@ -46,7 +46,7 @@ class CollapseWatch:
         self.steps = 0
 
     def message(self, loss: float, distance: float) -> str | None:
-        """Call at each step. Speaks once per collapse."""
+        """Record one step. Return a message once per collapse, and otherwise None."""
         flat = distance < self.floor / 5 and loss > 0.97 * self.floor
         self.steps = self.steps + 1 if flat else 0
         if self.steps != self.PATIENCE:

@@ -9,10 +9,10 @@ import torchvision
 from PIL import Image
 
 from acshift_mm import make_adaptive, swap_backbone
-from acshift_mm.commands import visualize
 from acshift_mm.config.loading import load_config
 from acshift_mm.config.preprocessing import preprocessing_of
 from acshift_mm.errors import InputError
+from acshift_mm.study import visualize
 from acshift_mm.tasks.classification.dataset import LabelledImages
 from acshift_mm.tasks.classification.sources import find_source, read_source
 from tests.helpers import ROOT, as_if_trained, awake, cli, read_json, run_onnx, scores

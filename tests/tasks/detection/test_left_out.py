@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from acshift_mm.engine.jackknife import GROUPS
-from acshift_mm.tasks.detection.left_out import left_out_aps
+from acshift_mm.study.compare.items import left_out_aps
+from acshift_mm.study.compare.jackknife import GROUPS
 
 
 @settings(max_examples=6)

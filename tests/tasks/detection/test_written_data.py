@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 from acshift_mm.data import image_loader
+from acshift_mm.saved.model import SCORING, SavedModel
 from acshift_mm.tasks.detection import pictures
 from tests.helpers import assert_same_weights, cli, opened, read_json, scores
 
@@ -117,13 +118,18 @@ def test_run_lengths_train_alike_under_a_polygon_config(root, tiny_config, tmp_p
     assert_same_weights(tmp_path / "True/epoch_1.pth", tmp_path / "False/epoch_1.pth")
 
 
-def test_a_cap_that_bites_is_named_with_the_scores(root, tiny_config, trained, tmp_path, capsys):
+def test_a_cap_that_bites_is_raised_or_named(root, tiny_config, trained, tmp_path, capsys):
     def crowded(content):
         model = content["annotations"][0]
         content["annotations"] += [dict(model, id=100 + n) for n in range(120)]
 
     part(root, "val", VAL, crowded)
     flags = ["--data-root", root, "--work-dir", tmp_path / "w"]
+    assert cli("train", tiny_config, *flags, "--cfg-options", "train_cfg.max_epochs=1") == 0
+    assert "Warning: " not in capsys.readouterr().out.rpartition("AP50")[2]
+    cfg = SavedModel.read(tmp_path / "w/epoch_1.pth").config(*SCORING)
+    assert cfg.model.test_cfg.rcnn.max_per_img == cfg.test_evaluator.proposal_nums[-1] > 120
+    flags += ["--cfg-options", "test_evaluator.proposal_nums=1,10,100"]
     assert cli("test", tiny_config, trained / "epoch_12.pth", *flags) == 0
     ending = capsys.readouterr().out.rpartition("AP50")[2]
     assert "test_evaluator.proposal_nums=" in ending and "test_cfg.rcnn.max_per_img=" in ending

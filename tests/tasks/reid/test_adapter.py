@@ -84,9 +84,9 @@ def test_a_checkpoint_names_no_code(trinet, tmp_path):
     model = saved["meta"][META_KEY]["config"]["model"]
     model["backbone"]["norm_cfg"] = dict(type="os.makedirs", name=str(tmp_path / "made"))
     torch.save(saved, path := str(tmp_path / "edited.pth"))
-    with pytest.raises(InputError, match=r"names os\.makedirs"):
+    with pytest.raises(InputError, match=r"type='os\.makedirs'"):
         torchreid.models.build_model("acnet_r50", 16, pretrained=path)
-    with pytest.raises(InputError, match=r"names os\.makedirs"):
+    with pytest.raises(InputError, match=r"type='os\.makedirs'"):
         reid_module("utils").FeatureExtractor(model_path=path, device="cpu")
 
 

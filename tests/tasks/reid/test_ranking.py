@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from acshift_mm.compat.torchreid_layouts import reid_module
 from acshift_mm.tasks.reid import ranking
 from acshift_mm.tasks.reid.crops import Crop
-from acshift_mm.tasks.reid.ranking import distance_rows, evaluate
+from acshift_mm.tasks.reid.ranking import distance_rows, score_queries
 from acshift_mm.tasks.reid.reranking import reranked_rows
 from acshift_mm.tasks.reid.settings import Evaluation
 
@@ -29,7 +29,9 @@ def test_ranks_and_map_equal_torchreids(seed, queries, size, chunks):
     labels = [np.array([crop[i] for crop in side]) for i in (1, 2) for side in (query, gallery)]
     cmc, mean_ap = reid_module("metrics").evaluate_rank(distances, *labels, max_rank=10)
     expected = dict(rank1=cmc[0], rank5=cmc[4], rank10=cmc[9], mAP=mean_ap)
-    assert evaluate(np.array_split(distances, chunks), query, gallery) == pytest.approx(expected)
+    assert score_queries(
+        np.array_split(distances, chunks), query, gallery
+    ).means() == pytest.approx(expected)
 
 
 def test_a_tiny_gallery_by_hand():
@@ -37,7 +39,7 @@ def test_a_tiny_gallery_by_hand():
     gallery = [Crop("", 1, 1), Crop("", 2, 2), Crop("", 1, 2), Crop("", 3, 1), Crop("", 1, 3)]
     distances = np.array([[0, 1, 2, 3, 4], [4, 3, 2, 0, 1]], np.float32)
     expected = dict(rank1=0, rank5=1, rank10=1, mAP=(1 / 2 + 2 / 4) / 2)
-    assert evaluate([distances], query, gallery) == expected
+    assert score_queries([distances], query, gallery).means() == expected
 
 
 def test_collapsed_embeddings_score_as_chance():
@@ -47,7 +49,7 @@ def test_collapsed_embeddings_score_as_chance():
         distance_rows(features, features),
         reranked_rows(features, features, Evaluation()),
     ):
-        assert evaluate(rows, query, gallery)["rank1"] == 1 / 20
+        assert score_queries(rows, query, gallery).means()["rank1"] == 1 / 20
 
 
 def test_small_distances_between_long_vectors():

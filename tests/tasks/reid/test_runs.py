@@ -259,9 +259,13 @@ def test_a_second_run_and_a_test_lose_nothing(run, trinet, tmp_path):
     assert run("train", "--seed", 1) == 0
     second = (tmp_path / "metrics.json").read_bytes()
     assert run("test", tmp_path / "iter_6.pth") == 0
-    for name in ("iter_6.pth", "metrics.json", "tiny_reid.py"):
+    for name in ("iter_6.pth", "tiny_reid.py"):
         assert (tmp_path / "earlier_1" / name).read_bytes() == (trinet / name).read_bytes()
     assert (tmp_path / "earlier_2/metrics.json").read_bytes() == second
+    moved = dict(checkpoint=str(tmp_path / "earlier_1/iter_6.pth"))
+    assert (
+        read_json(tmp_path / "earlier_1/metrics.json") == read_json(trinet / "metrics.json") | moved
+    )
 
 
 def test_resuming_applies_changed_settings_and_refuses_another_seed(run, trinet, tmp_path, capsys):

@@ -1,0 +1,1 @@
+"""Make weights for shift networks, and make a trained detector faster."""

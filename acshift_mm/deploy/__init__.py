@@ -1,0 +1,1 @@
+"""Run a trained model, export it to ONNX, and share it."""

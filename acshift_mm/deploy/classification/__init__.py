@@ -1,0 +1,1 @@
+"""Classifiers on images, in PyTorch and in ONNX."""

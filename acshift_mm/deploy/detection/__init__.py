@@ -1,0 +1,1 @@
+"""Detectors on images, in PyTorch and in ONNX."""

@@ -1,0 +1,80 @@
+"""What ``load``, ``infer`` and ``export`` do with a detector."""
+
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+import pycocotools.mask as rle
+from mmdet.visualization import DetLocalVisualizer
+from mmengine.config import Config
+from torch import nn
+
+from ...config.job import Job
+from ...config.pipelines import loader_in
+from ...data.given_images import Picture, to_rgb_image
+from ...data.image_check import spread
+from ...saved.model import SavedModel
+from ...saved.pipeline import pipeline_of
+from ...tasks.detection.coco_file import CocoFile
+from ...tasks.detection.datasets import files_for
+from ...tasks.detection.pictures import draw, resize_mask
+from ...tree import Settings
+from ..exportable import Exportable
+from ..inference import Inference, Report, Reporter, write_reports
+from ..runtime import OnnxNetwork
+from .onnx_detector import OnnxDetector
+from .predictor import Detections, Detector
+
+FLAGS = ("score_thr",)
+predictor = Detector
+
+
+def _objects(found: Detections, classes: list[str]) -> list[Settings]:
+    objects, masks = [], found.sample.pred_instances.get("masks")
+    for index, (x1, y1, x2, y2) in enumerate(found.boxes.tolist()):
+        entry: Settings = {"class": classes[found.labels[index]]}
+        entry["score"] = float(found.scores[index])
+        entry["bbox"] = [round(side, 2) for side in (x1, y1, x2 - x1, y2 - y1)]
+        if masks is not None:
+            mask = rle.encode(resize_mask(masks[index], found.shape))
+            entry["segmentation"] = dict(size=mask["size"], counts=mask["counts"].decode())
+        objects.append(entry)
+    return objects
+
+
+def infer(cfg: Config, saved: SavedModel, request: Inference, device: str) -> None:
+    loader = loader_in(pipeline_of(cfg))
+
+    def report(detector: Detector, visualizer: DetLocalVisualizer, picture: Picture) -> Report:
+        (found,) = detector.predict([picture])
+        drawn = draw(visualizer, to_rgb_image(picture, loader.ignores_exif), found.sample, 0)
+        objects = _objects(found, detector.classes)
+        counts = Counter(entry["class"] for entry in objects)
+        listed = ", ".join(f"{count} {name}" for name, count in counts.items()) or "nothing"
+        return Report(dict(objects=objects), drawn, listed)
+
+    def make_reporter() -> Reporter:
+        detector, visualizer = Detector(cfg, saved, device, request.score_thr), DetLocalVisualizer()
+        visualizer.dataset_meta = detector.dataset_meta
+        saved.checkpoint.free_tensors()
+        return partial(report, detector, visualizer)
+
+    write_reports(request, loader.raw, make_reporter)
+
+
+def exportable(cfg: Config, saved: SavedModel) -> Exportable:
+    from .export import whole_detector  # It needs the onnx extra.
+
+    return whole_detector(cfg, saved)
+
+
+def from_onnx(cfg: Config, network: OnnxNetwork) -> nn.Module:
+    return OnnxDetector(network, cfg.model)
+
+
+def training_images(cfg: Config, job: Job, count: int) -> list[Picture]:
+    ignore_exif = job.ignore_exif or loader_in(pipeline_of(cfg)).ignores_exif
+    reading = dict(masks=False, scored=False, crowds_as_objects=job.crowds_as_objects)
+    annotations, images = files_for(job, "train", Path())
+    file = CocoFile(annotations, images, ignore_exif=ignore_exif, **reading)
+    return list(map(Path, spread(sorted(file.image_paths()), count)))

@@ -1,0 +1,1 @@
+"""Re-ID models on images, in PyTorch and in ONNX."""

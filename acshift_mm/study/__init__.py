@@ -1,0 +1,1 @@
+"""Compare, time and picture backbones, and examine the environment."""
