@@ -43,7 +43,7 @@ def on_accelerator(x: Tensor) -> bool:
 
 
 def is_hooked(module: nn.Module) -> bool:
-    """Tell whether hooks or a patched ``forward`` forbid a kernel to stand in for the module."""
+    """Tell whether hooks or a patched ``forward`` forbid a fused step to bypass the module."""
     return bool(
         module._forward_hooks
         or module._forward_pre_hooks

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Self = TypeVar("Self", bound="Output")
+Inputs = Iterable[str | Path]
 METRICS = "metrics.json"
 
 
@@ -27,6 +28,10 @@ def place_of(path: str | Path) -> Path:
     """Return the absolute place of a file, which for a link is not that of its target."""
     path = Path(path).expanduser()
     return path.parent.resolve() / path.name
+
+
+def _identity(path: str | Path) -> tuple[int, int]:
+    return (status := os.stat(path)).st_dev, status.st_ino
 
 
 def _named_in(content: object, keys: tuple[str, ...]) -> list[tuple[Settings, str]]:
@@ -58,11 +63,7 @@ class Output:
     """
 
     def __init__(
-        self,
-        folder: Path,
-        names: Iterable[str],
-        inputs: Iterable[str | Path] = (),
-        edited: bool = False,
+        self, folder: Path, names: Iterable[str], inputs: Inputs = (), edited: bool = False
     ) -> None:
         self.path, self.names, self.inputs, self.edited = folder, list(names), inputs, edited
         # From the place that a file had to the one that it has now.
@@ -107,11 +108,9 @@ class Output:
 
     def refuse(self, earlier: list[Path]) -> None:
         """Refuse ``earlier`` results that must not move: inputs, and files that people edit."""
-        files = {
-            (s.st_dev, s.st_ino): path for path in earlier if path.exists() and (s := path.stat())
-        }
-        for status in map(os.stat, filter(os.path.exists, self.inputs if files else ())):
-            if path := files.get((status.st_dev, status.st_ino)):
+        files = {_identity(path): path for path in earlier if path.exists()}
+        for given in filter(os.path.exists, self.inputs if files else ()):
+            if path := files.get(_identity(given)):
                 raise InputError(
                     f"{path} is an input, and stands where the results go. Choose another folder."
                 )

@@ -15,11 +15,10 @@ from matplotlib.figure import Figure
 import acshift_mm
 from acshift_mm.data.image_check import spread
 from acshift_mm.data.image_files import images_in
-from acshift_mm.deploy.export import export
+from acshift_mm.deploy.export import Export, export
 from acshift_mm.engine.costs import milliseconds
 from acshift_mm.messages import table
 from acshift_mm.tasks.detection.task import HEADLINE
-from acshift_mm.tree import Settings
 
 images, plot, *given = sys.argv[1:]
 folders = {label: paths.split(",") for label, _, paths in (text.rpartition("=") for text in given)}
@@ -27,7 +26,7 @@ pictures, runs, steps = spread(images_in(Path(images)), 20), {}, {}
 for folder in (folder for listed in folders.values() for folder in listed):
     runs[folder] = json.loads(Path(folder, "metrics.json").read_bytes())
     if not (file := Path(folder, "model.onnx")).exists():
-        export(Settings(runs[folder]["checkpoint"], file, whole_model=True))
+        export(Export(runs[folder]["checkpoint"], file, whole_model=True))
     model = acshift_mm.load(file)
     steps[folder] = (model.model.network.run, list(map(model.network_input, pictures)))
 times = dict(zip(steps, milliseconds(list(steps.values())), strict=True))

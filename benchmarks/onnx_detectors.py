@@ -15,9 +15,9 @@ import acshift_mm
 from acshift_mm.config.job import Job
 from acshift_mm.config.loading import load_config
 from acshift_mm.data.image_files import list_images
-from acshift_mm.deploy.export import export
+from acshift_mm.deploy.export import Export, export
 from acshift_mm.tasks.run import run
-from acshift_mm.tree import Settings, dicts_in
+from acshift_mm.tree import dicts_in
 
 BACKBONES = {
     "faster-rcnn_r50_fpn_1x_coco": "resnet50",
@@ -58,7 +58,7 @@ def at_scale(name: str, scale: tuple[int, int], folder: Path) -> Path:
 
 def compare(name: str, checkpoint: Path, photos: list[Path], folder: Path) -> str:
     if not (exported := checkpoint.with_suffix(".onnx")).exists():
-        export(Settings(str(checkpoint), exported, whole_model=True))
+        export(Export(str(checkpoint), exported, whole_model=True))
     counts, rows = np.zeros(2, int), []
     for number, scale in enumerate(SCALES):
         config, chosen = at_scale(name, scale, folder), photos[number * PHOTOS :][:PHOTOS]

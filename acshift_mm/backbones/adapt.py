@@ -32,12 +32,8 @@ def _norm_before(parent: nn.Module, name: str) -> nn.Module | None:
 
 def _spatial_children(parent: nn.Module) -> list[str]:
     """Name the plain and deformable 3×3 children. Other kinds may rescale their weights."""
-    return [
-        name
-        for name, child in parent.named_children()
-        if getattr(child, "kernel_size", None) == (3, 3)
-        and (is_plain(child) or hasattr(child, "conv_offset"))
-    ]
+    wide = [(n, c) for n, c in parent.named_children() if getattr(c, "kernel_size", None) == (3, 3)]
+    return [name for name, child in wide if is_plain(child) or hasattr(child, "conv_offset")]
 
 
 @dataclass(frozen=True)

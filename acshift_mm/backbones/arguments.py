@@ -25,11 +25,8 @@ def choice(name: str, value: T, allowed: Collection[T]) -> T:
 
 def unsupported(others: Mapping[str, Any]) -> list[str]:
     """Return the names of the arguments that we lack and that would change the network."""
-    return [
-        name
-        for name, value in others.items()
-        if name != "stage_with_dcn" and value not in _NEUTRAL.get(name, ())
-    ]
+    changed = (name for name, value in others.items() if value not in _NEUTRAL.get(name, ()))
+    return [name for name in changed if name != "stage_with_dcn"]
 
 
 def refuse_others(backbone: str, others: Mapping[str, Any]) -> None:

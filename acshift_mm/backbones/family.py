@@ -102,12 +102,8 @@ def type_name(component: Settings) -> str:
 
 
 def _types() -> dict[str, Family]:
-    return {
-        name: family
-        for family in FAMILIES.values()
-        for name in (family.name, *family.aliases, family.wrapper and family.wrapper.__name__)
-        if name
-    }
+    wrapped = {f.wrapper.__name__: f for f in FAMILIES.values() if f.wrapper}
+    return wrapped | {name: f for f in FAMILIES.values() for name in (f.name, *f.aliases)}
 
 
 def family_of(settings: Settings) -> Family | None:
@@ -147,9 +143,7 @@ def architecture(settings: Settings) -> Settings:
     if family is None or not is_ours(settings):
         return dict(type=type_name(settings), depth=depth_of(settings))
     given = {key: comparable(settings[key]) for key in family.arch_args if key in settings}
-    chosen = {
-        key: value for key, value in given.items() if value != comparable(family.defaults[key])
-    }
+    chosen = {k: v for k, v in given.items() if v != comparable(family.defaults[k])}
     return dict(chosen, type=family.name, depth=depth_of(settings))
 
 

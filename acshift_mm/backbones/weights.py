@@ -105,9 +105,7 @@ def load_model(model: nn.Module, checkpoint: Checkpoint, whole: bool) -> str:
     _check_weight_args(backbone := backbone_in(model), checkpoint)
     state, own, source = dict(checkpoint.state_dict), model.state_dict(), checkpoint.source
     if "fc.weight" in state and "head.fc.weight" in own:  # torchvision's and timm's classifiers.
-        state = {
-            f"{'head' if k.startswith('fc.') else 'backbone'}.{k}": v for k, v in state.items()
-        }
+        state = {("head." if k.startswith("fc.") else "backbone.") + k: v for k, v in state.items()}
     prefix = next(f"{name}." for name, module in model.named_modules() if module is backbone)
     may_be_new = _branch_keys(model) | {key for key in own if key.endswith("num_batches_tracked")}
 

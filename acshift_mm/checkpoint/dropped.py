@@ -21,11 +21,8 @@ def refuse_dropped_weights(model: nn.Module, state: State) -> None:
         lost += [key] * (state[key].shape[2:] == (1, 1) != own[key].shape[2:])
     for name, entry in getattr(state, "_metadata", {}).items():
         trained = entry.get(META_KEY, {}).items()
-        lost += [
-            f"{k}={v!r}"
-            for k, v in trained
-            if k != "type" and getattr(modules.get(name), k, v) != v
-        ]
+        module = modules.get(name)
+        lost += [f"{k}={v!r}" for k, v in trained if k != "type" and getattr(module, k, v) != v]
     if lost:
         raise InputError(
             f"The checkpoint has {format_list(lost, 2)}, for which this model has no place. "

@@ -85,7 +85,7 @@ def at_other_depth(source: str, old: int, new: int) -> str | None:
     return sibling if count and exists else None
 
 
-def seems_trained_on_raw_pixels(backbone: State) -> bool | None:
+def wants_raw_pixels(backbone: State) -> bool | None:
     """Guess whether pixels were not divided by their std, which gives the first norm 3,000 times
     the variance. Return None without statistics, as in Caffe-era files, which fold them away.
     """

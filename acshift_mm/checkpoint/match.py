@@ -100,6 +100,5 @@ def misfits(state: State, own: State) -> list[str]:
 
 
 def describe_misfits(keys: list[str], state: State, own: State) -> str:
-    return format_list(
-        (f"{k} is {tuple(state[k].shape)}, not {tuple(own[k].shape)}" for k in keys), 2
-    )
+    shapes = (f"{k} is {tuple(state[k].shape)}, not {tuple(own[k].shape)}" for k in keys)
+    return format_list(shapes, 2)

@@ -24,12 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "torchvision:resnet50, timm:resnet50 or mmdet:resnet101; with a runtime, also +int8 or "
         "+pytorch (default: both families and peers)",
     )
-    add(
-        "--runtime",
-        type=str.lower,
-        choices=("pytorch", "onnxruntime", "openvino"),
-        help="time exported files there (default: pytorch)",
-    )
+    runtimes = ("pytorch", "onnxruntime", "openvino")
+    add("--runtime", type=str.lower, choices=runtimes, help="where to time (default: pytorch)")
     add("--mask-rcnn", action="store_true", help="time the whole detector")
     add("--sizes", nargs="+", type=_size, metavar="HxW", help="default: 224 800x1333")
     add("--batch", type=positive, help="default: 8, or 1 in a runtime and for images above 512x512")

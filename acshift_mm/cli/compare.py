@@ -2,18 +2,11 @@
 
 import argparse
 
-from .options import (
-    add_config,
-    add_data_options,
-    add_speed_options,
-    add_weights,
-    job_from,
-    positive,
-)
+from . import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config(parser)
+    options.add_config(parser)
     add = parser.add_argument
     add("--backbones", nargs="+", default=[], metavar="PRESET", help="the baseline comes first")
     add(
@@ -24,10 +17,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar=("NAME", "KEY=VALUE"),
         help="one more, with its own backbone=PRESET, weights=PATH and settings of the config",
     )
-    add("--seeds", type=positive, default=3, metavar="N", help="runs of each (default: 3)")
-    add_speed_options(parser)
-    add_weights(parser)
-    add_data_options(parser)
+    add("--seeds", type=options.positive, default=3, metavar="N", help="runs of each (default: 3)")
+    options.add_speed_options(parser)
+    options.add_weights(parser)
+    options.add_data_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -35,4 +28,4 @@ def run(arguments: argparse.Namespace) -> None:
     from ..study.compare.contenders import contenders_from
 
     contenders = contenders_from(arguments.backbones, arguments.contender)
-    compare(job_from(arguments), contenders, arguments.seeds)
+    compare(options.job_from(arguments), contenders, arguments.seeds)

@@ -4,14 +4,7 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from .options import (
-    add_coco_options,
-    add_device,
-    add_vouching_config,
-    fraction,
-    from_flags,
-    job_from,
-)
+from . import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,19 +13,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, help="default: outputs/model.onnx, or the folder outputs/model")
     add("--format", type=str.lower, choices=("onnx", "safetensors"), default="onnx")
     add_either("--whole-model", action="store_true", help="a detector with its heads and NMS")
-    add_either(
-        "--backbone-only", action="store_true", help="leave out a classifier's or re-ID head"
-    )
+    add_either("--backbone-only", action="store_true", help="leave out any head")
     add("--int8", action="store_true", help="quantise, and print the score before and after")
-    add("--max-loss", type=fraction, help="of its score, what int8 may lose (default: 0.02)")
+    add(
+        "--max-loss", type=options.fraction, help="of its score, what int8 may lose (default: 0.02)"
+    )
     add("--data-root", type=Path, metavar="DIR", help="for --int8: the data set, as for train")
-    add_vouching_config(parser)
-    add_device(parser, "cpu; the file is checked against PyTorch there")
-    add_coco_options(parser)
+    options.add_vouching_config(parser)
+    options.add_device(parser, "cpu; the file is checked against PyTorch there")
+    options.add_coco_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from ..deploy.export import Export, export
 
-    data = replace(job_from(arguments), config="", checkpoint=None, device=None)
-    export(from_flags(Export, arguments, data=data))
+    data = replace(options.job_from(arguments), config="", checkpoint=None, device=None)
+    export(options.from_flags(Export, arguments, data=data))

@@ -5,6 +5,7 @@ import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
 from ..compat import explained_imports
 from ..compat.full_disk import hide_failed_logs
@@ -19,8 +20,13 @@ _NAMES = "train test infer compare distill shrink visualize export benchmark con
 COMMANDS = [import_module(f"{__package__}.{name}") for name in _NAMES.split()]
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(without_secrets(message))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser("acshift-mm", description="ACNet and shift ResNet backbones.")
+    parser = _Parser("acshift-mm", description="ACNet and shift ResNet backbones.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in COMMANDS:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..config.job import Job
+from ..tree import Settings
 
 T = TypeVar("T")
 
@@ -64,9 +65,8 @@ def _device(text: str) -> str:
 def add_device(
     parser: argparse.ArgumentParser, default: str = "a CUDA GPU if there is one, else the CPU"
 ) -> None:
-    parser.add_argument(
-        "--device", type=_device, help=f"cpu, cuda, cuda:N or mps (default: {default})"
-    )
+    summary = f"cpu, cuda, cuda:N or mps (default: {default})"
+    parser.add_argument("--device", type=_device, help=summary)
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:
@@ -88,14 +88,8 @@ def add_weights(parser: argparse.ArgumentParser) -> None:
 
 
 def add_cfg_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--cfg-options",
-        nargs="+",
-        action=_Options,
-        default={},
-        metavar="KEY=VALUE",
-        help="override settings of the config",
-    )
+    shown: Settings = dict(metavar="KEY=VALUE", help="override settings of the config")
+    parser.add_argument("--cfg-options", nargs="+", action=_Options, default={}, **shown)
 
 
 def add_data_options(parser: argparse.ArgumentParser) -> None:
@@ -138,18 +132,15 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_vouching_config(parser: argparse.ArgumentParser, dest: str = "config") -> None:
-    summary = (
-        "for a checkpoint that another program saved, or with parts that are not on the safe list"
-    )
+    summary = "for another program's checkpoint, or one with parts that are not on the safe list"
     parser.add_argument("--config", dest=dest, metavar="CONFIG", help=summary)
 
 
 def from_flags(kind: Callable[..., T], arguments: argparse.Namespace, **others: object) -> T:
     """Build the dataclass ``kind`` from the flags of its fields' names that have a value."""
     names = inspect.signature(kind).parameters
-    return kind(
-        **{k: v for k, v in vars(arguments).items() if k in names and v is not None} | others
-    )
+    given = {key: value for key, value in vars(arguments).items() if value is not None}
+    return kind(**{key: given[key] for key in names if key in given} | others)
 
 
 def job_from(arguments: argparse.Namespace) -> Job:

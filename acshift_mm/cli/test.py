@@ -8,9 +8,7 @@ from .options import add_run_options, add_vouching_config, job_from
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "config", metavar="[config]", help="names the data; by default the checkpoint's own is used"
-    )
+    add("config", metavar="[config]", help="names the data (default: the checkpoint's own)")
     # Unlike nargs="?", this lets flags stand between the two.
     add("checkpoint", help="a file, a shared folder, a URL or an ONNX file").required = False
     add_vouching_config(parser, dest="named")

@@ -9,13 +9,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
     add_run_options(parser)
     add = parser.add_argument
-    add(
-        "--resume",
-        nargs="?",
-        const="auto",
-        metavar="CHECKPOINT",
-        help="continue from the work directory's last checkpoint, or from this one",
-    )
+    summary = "continue from the work directory's last checkpoint, or from this one"
+    add("--resume", nargs="?", const="auto", metavar="CHECKPOINT", help=summary)
     add("--seed", type=int, help="the random seed")
     add("--auto-scale-lr", action="store_true", help="scale the learning rate to the batch size")
 

@@ -18,6 +18,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from ..study.visualize import visualize
 
-    visualize(
-        arguments.checkpoint, arguments.image, arguments.out_dir, arguments.size, arguments.device
-    )
+    image, folder = arguments.image, arguments.out_dir
+    visualize(arguments.checkpoint, image, folder, arguments.size, arguments.device)

@@ -12,14 +12,11 @@ HEADLESS_OPENCV = (
     "opencv-python-headless"
 )
 _EXTRAS = {
-    "mmengine": "openmmlab",
-    "mmcv": "openmmlab",
-    "mmdet": "openmmlab",
-    "mmpretrain": "openmmlab",
+    **dict.fromkeys(("mmengine", "mmcv", "mmdet", "mmpretrain"), "openmmlab"),
     **dict.fromkeys(("torchreid", "gdown", "tensorboard", "h5py"), "reid"),
+    **dict.fromkeys(("onnx", "onnxruntime", "onnxscript"), "onnx"),
     "openvino": "openvino",
     "torch_geometric": "graph",
-    **dict.fromkeys(("onnx", "onnxruntime", "onnxscript"), "onnx"),
 }
 
 

@@ -84,24 +84,20 @@ def follow_outputs(editor: ConfigEditor, saved: SavedModel, resuming: bool = Fal
         follow_network(editor, saved)
         return
     cfg, before, configured = editor.cfg, editor.cfg.to_dict(), deepcopy(editor.backbone)
-    stored = saved.output_settings()
+    stored, kept = saved.output_settings(), _OF_TRAINING if resuming else _OF_SCORING
     loader = stored.pop("test_dataloader", None)
     if "data_preprocessor" not in stored:
         cfg.pop("data_preprocessor", None)
     for name, part in stored.items():
         part = _safe_parts(editor, saved, name, part)
         part = (before.get(name, {}) if name == "data" else {}) | part
-        editor.replace(
-            cfg, name, _keeping(before.get(name), part, _OF_TRAINING if resuming else _OF_SCORING)
-        )
+        editor.replace(cfg, name, _keeping(before.get(name), part, kept))
     changes = differences(before, cfg.to_dict())
     if architecture(configured) != architecture(editor.backbone):
         editor.note(f"{saved.source} needs {describe(editor.backbone)}: using that.")
         changes = [change for change in changes if ".backbone." not in change.key]
     # The heads are sized to the classes in any case.
-    if changes := [
-        c for c in changes if not c.key.endswith("num_classes") and "init_cfg" not in c.key
-    ]:
+    if changes := [c for c in changes if not re.search("num_classes$|init_cfg", c.key)]:
         listed = format_list((f"{change.key} = {change.now!r}" for change in changes), 8)
         editor.note(f"As in {saved.source}: {listed}")
     with saved.building():

@@ -46,12 +46,9 @@ def _stages(name: str, maps: Sequence[FeatureMap]) -> Settings:
     steps = [after / before for before, after in pairwise(filter(None, strides))]
     if len(steps) == 3 and strides[:2] == [4, 8] and set(steps) <= {1, 2}:
         # As in segmentation, a dilation makes up for each stride that is left out.
-        dilations = (
-            full // (stride or full) for full, stride in zip(_STRIDES, strides, strict=True)
-        )
-        return dict(
-            strides=(1, *map(int, steps)), dilations=tuple(dilations), out_indices=(0, 1, 2, 3)
-        )
+        pairs = zip(_STRIDES, strides, strict=True)
+        dilations = tuple(full // (stride or full) for full, stride in pairs)
+        return dict(strides=(1, *map(int, steps)), dilations=dilations, out_indices=(0, 1, 2, 3))
     raise InputError(
         f"{name} gives feature maps at the strides {strides}. A ResNet's four stages give one each "
         "at 4, 8, 16 and 32, and the deep ones are needed, so it cannot stand in."

@@ -55,9 +55,8 @@ class OwnTest(NamedTuple):
             cfg.test_dataloader, cfg.test_evaluator = deepcopy((val, cfg.get("val_evaluator")))
         for holder in pipeline_holders(cfg.test_dataloader):
             if differences(_image_steps(holder), steps):
-                holder.pipeline = steps["steps"] + [
-                    s for s in holder.pipeline if not is_image_step(s)
-                ]
+                others = [step for step in holder.pipeline if not is_image_step(step)]
+                holder.pipeline = steps["steps"] + others
         cfg.test_cfg = (cfg.get("test_cfg") or {}) if cfg.test_dataloader else None
         if val and differences(_image_steps(val), steps):
             say("Checkpoints will predict with test_dataloader's pipeline, not validation's.")

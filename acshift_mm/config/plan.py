@@ -33,21 +33,13 @@ from ..saved.differences import Difference, differences
 from ..saved.model import SavedModel
 from ..saved.record import Record
 from ..tree import Settings
-from . import batch
+from . import batch, starting_weights
 from .editor import ConfigEditor
 from .follow import follow_network, follow_outputs
 from .job import Job
 from .loading import apply_options, backbone_owner, load_config, task_name
 from .own_test import OwnTest
 from .preprocessing import preprocessing_of
-from .starting_weights import (
-    check_start,
-    is_resnet,
-    read_weights,
-    set_weights,
-    weights_of,
-    whole_model_weights,
-)
 from .swap import replace_backbone, swap, target_of
 
 # Options that say where a run happens. They are needed before the rest can be planned.
@@ -60,7 +52,7 @@ _INCIDENTAL = (
     *("randomness.seed", "test_dataloader", "test_evaluator", "test_cfg", batch.KEY),
     *(f"default_hooks.{name}" for name in OUR_HOOKS),
 )
-_INCIDENTAL_PART = re.compile(r"init_cfg|outfile_prefix|pin_memory|persistent_workers")
+_DETAIL = re.compile(r"init_cfg|outfile_prefix|pin_memory|persistent_workers")
 
 
 @dataclass
@@ -115,9 +107,7 @@ class Plan:
     def changed_settings(self, earlier: SavedModel) -> list[Difference]:
         """Return what differs between the run that saved ``earlier``, if it was ours, and this."""
         found = differences(earlier.record.config or self.cfg.to_dict(), self.cfg.to_dict())
-        return [
-            d for d in found if not (d.is_under(*_INCIDENTAL) or _INCIDENTAL_PART.search(d.key))
-        ]
+        return [d for d in found if not (d.is_under(*_INCIDENTAL) or _DETAIL.search(d.key))]
 
 
 def record_of(cfg: Config, classes: list[str]) -> Record:
@@ -127,7 +117,7 @@ def record_of(cfg: Config, classes: list[str]) -> Record:
     return Record(task_name(cfg), backbone, list(classes), start, preprocessing_of(cfg), config)
 
 
-def _is_place_option(key: str) -> bool:
+def _is_place(key: str) -> bool:
     return key.partition(".")[0] in _PLACE_OPTIONS
 
 
@@ -137,7 +127,7 @@ def place_run(job: Job, cfg: Config | None = None) -> Config:
     name = [Path(cfg.filename).stem, job.backbone, "demo" if job.demo else None]
     default = Path(cfg.get("work_dir") or Path("work_dirs", "_".join(filter(None, name))))
     cfg.work_dir = job.work_dir or (default if job.training else default / "test")
-    apply_options(cfg, {k: v for k, v in job.cfg_options.items() if _is_place_option(k)})
+    apply_options(cfg, {k: v for k, v in job.cfg_options.items() if _is_place(k)})
     cfg.update(work_dir=str(cfg.work_dir), launcher=job.launcher)
     return cfg
 
@@ -160,9 +150,9 @@ def choose_backbone(editor: ConfigEditor, job: Job) -> None:
     if job.backbone:
         swap(editor, job.backbone, job.backbone_weights)
     elif job.backbone_weights:
-        set_weights(editor, job.backbone_weights)
+        starting_weights.set_weights(editor, job.backbone_weights)
     elif block_kind(editor.backbone) and not (
-        weights_of(editor.backbone) or editor.cfg.model.get("init_cfg")
+        starting_weights.weights_of(editor.backbone) or editor.cfg.model.get("init_cfg")
     ):
         editor.note(random_start_note(editor.backbone))
 
@@ -209,9 +199,7 @@ def make_plan(
 ) -> Plan:
     """Resolve a run. ``cfg`` is from ``place_run``, and has been pointed at the data."""
     task, own_test = task_name(cfg), OwnTest.of(cfg, job)
-    editor = ConfigEditor(
-        cfg, {k: v for k, v in job.cfg_options.items() if not _is_place_option(k)}
-    )
+    editor = ConfigEditor(cfg, {k: v for k, v in job.cfg_options.items() if not _is_place(k)})
     source, resuming = _choose_checkpoint(cfg, job, last_checkpoint)
     if saved := tested or (editor.read(source) if source else None):
         exactly = resuming or not job.training
@@ -224,17 +212,15 @@ def make_plan(
         cfg.starting_weights = (saved.record.starting_weights or None) if exactly else source
     else:
         choose_backbone(editor, job)
-        check_start(editor)
-        cfg.starting_weights = weights_of(editor.backbone)
+        starting_weights.check_start(editor)
+        cfg.starting_weights = starting_weights.weights_of(editor.backbone)
     resumed = saved.checkpoint if saved and resuming else None
     _choose_seed(cfg, job, resumed)
     if job.training:
         batch.share_batch(editor, resumed)
-    starts = (
-        cfg.starting_weights
-        and not (saved or whole_model_weights(cfg))
-        and is_resnet(editor.backbone)
-    )
+    alone = not (saved or starting_weights.whole_model_weights(cfg))
+    starts = alone and cfg.starting_weights and starting_weights.is_resnet(editor.backbone)
     # Read on demand, so that a mistake in the data is found before a download.
-    weights = partial(read_weights, editor, cfg.starting_weights) if starts else None
+    read = starting_weights.read_weights
+    weights = partial(read, editor, cfg.starting_weights) if starts else None
     return Plan(task, job, cfg, saved, resuming, weights, editor.changes, own_test)

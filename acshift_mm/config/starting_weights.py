@@ -11,7 +11,7 @@ from ..checkpoint.known_weights import (
     KnownWeights,
     Preprocessing,
     known_weights,
-    seems_trained_on_raw_pixels,
+    wants_raw_pixels,
 )
 from ..checkpoint.match import backbone_state
 from ..checkpoint.read import Checkpoint
@@ -62,7 +62,7 @@ def _refuse_other_pixels(editor: ConfigEditor, source: str) -> None:
         fits = _is_raw(wanted) == _is_raw(own) and wanted.get("bgr_to_rgb") == own["bgr_to_rgb"]
     else:
         prefix = (pretrained_entry(editor.backbone.get("init_cfg")) or {}).get("prefix")
-        raw = seems_trained_on_raw_pixels(backbone_state(editor.read(source).checkpoint, prefix))
+        raw = wants_raw_pixels(backbone_state(editor.read(source).checkpoint, prefix))
         wanted, fits = CAFFE if raw else RGB, raw in (None, _is_raw(own))
         reason = (
             f"By its first norm, {source} was trained on pixels that are {'not ' if raw else ''}"
@@ -122,8 +122,5 @@ def check_start(editor: ConfigEditor) -> None:
             fetch(source)
         return
     settings = library_defaults(cfg, backbone) | dict(backbone)
-    refuse_frozen_random(
-        settings.get("frozen_stages", -1),
-        settings.get("norm_eval", False),
-        settings.get("norm_cfg") or dict(type="BN"),
-    )
+    norm = settings.get("norm_cfg") or dict(type="BN")
+    refuse_frozen_random(settings.get("frozen_stages", -1), settings.get("norm_eval", False), norm)

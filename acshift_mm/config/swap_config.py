@@ -61,9 +61,7 @@ def _assignments(old: object, new: object, target: str) -> list[str]:
     """Return the statements that turn ``old`` into ``new`` in a pure-Python config."""
     if not (isinstance(old, dict) and isinstance(new, dict)) or old.keys() - new.keys():
         return [] if old == new else [f"{target} = {literal(new)}"]
-    lines = [
-        f"{target}[{key!r}] = {literal(value)}" for key, value in new.items() if key not in old
-    ]
+    lines = [f"{target}[{key!r}] = {literal(new[key])}" for key in new if key not in old]
     for key in old:
         lines += _assignments(old[key], new[key], f"{target}[{key!r}]")
     return lines

@@ -56,9 +56,8 @@ def remedy(path: str | Path, start: bytes) -> str | None:
         return "a camera's raw files are not read: export them as JPEG or TIFF"
     if str(path).lower().endswith((".heic", ".heif")) and "HEIF" not in pillow_formats():
         return _HEIC
-    return next(
-        (text for (at, sign), text in _REMEDIES.items() if start.startswith(sign, at)), None
-    )
+    fitting = (text for (at, sign), text in _REMEDIES.items() if start.startswith(sign, at))
+    return next(fitting, None)
 
 
 def needs_plugin(path: Path) -> str | None:

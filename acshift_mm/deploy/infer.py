@@ -14,6 +14,8 @@ from .inference import Inference
 from .load import open_model
 from .tasks import deployed
 
+_TASK_FLAGS = ("score_thr", "gallery", "top_k")
+
 
 def _images_in(path: Path, out_dir: Path) -> list[Path]:
     """List the images or the video at ``path``, except drawings in an ``out_dir`` below it."""
@@ -30,8 +32,7 @@ def infer(request: Inference) -> None:
     saved = open_model(request.checkpoint)
     choose_device(device := available_device(request.device or saved.device))
     task = deployed(cfg := config_for(saved, request.config))
-    given = dict(
-        score_thr=request.score_thr is not None, gallery=request.gallery, top_k=request.top_k != 10
-    )
+    usual = Inference("", [], Path())
+    given = {flag: getattr(request, flag) != getattr(usual, flag) for flag in _TASK_FLAGS}
     refuse_flags(task_name(cfg), list(filter(given.get, given)), task.FLAGS)
     task.infer(cfg, saved, replace(request, images=images), device)

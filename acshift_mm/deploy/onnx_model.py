@@ -25,7 +25,8 @@ _TASKS = {"boxes": "detection", "logits": "classification", "embeddings": "reid"
 _BUILT = ("data_preprocessor", "test_cfg")
 
 
-def _first_release_record(notes: Settings) -> Settings:
+def _first_release_record(texts: dict[str, str]) -> Settings:
+    notes = {key: json.loads(text) for key, text in texts.items()}
     wanted = {key: notes[key] for key in ("mean", "std") if key in notes}
     order = dict(bgr_to_rgb=notes["channel_order"] == "RGB") if "channel_order" in notes else {}
     return dict(classes=notes.get("classes"), preprocessing=wanted | order)
@@ -57,9 +58,7 @@ class OnnxModel(SavedModel):
         texts = {entry.key: entry.value for entry in self.graph.metadata_props}
         try:
             meta = from_header(texts.get(META_KEY, "{}"))
-            meta = meta or {
-                META_KEY: _first_release_record({k: json.loads(v) for k, v in texts.items()})
-            }
+            meta = meta or {META_KEY: _first_release_record(texts)}
             meta[META_KEY]["task"] = _TASKS[self.graph.graph.output[0].name]
         except (ValueError, TypeError, KeyError, RecursionError) as error:
             raise InputError(
@@ -91,9 +90,8 @@ class OnnxModel(SavedModel):
             dataset = dict(type="LabelledImages", source="val", role="val")
             cfg.test_evaluator = dict(type="Accuracy", topk=(1, 5))
         sampler = dict(type="DefaultSampler", shuffle=False)
-        cfg.merge_from_dict(
-            dict(test_cfg={}, test_dataloader=dict(dataset=dataset, sampler=sampler))
-        )
+        cfg.merge_from_dict({"test_dataloader": dict(dataset=dataset, sampler=sampler)})
+        cfg.test_cfg = {}
         return cfg
 
     def restrict(self, cfg: Config, changes: Sequence[str]) -> None:
@@ -112,9 +110,8 @@ class OnnxModel(SavedModel):
 
     def _lower_threshold(self, cfg: Config) -> None:
         """Lower the graph's constant score threshold to that of ``cfg``, if that is lower."""
-        wanted = [
-            part["score_thr"] for part in dicts_in(cfg.model.get("test_cfg")) if "score_thr" in part
-        ]
+        parts = dicts_in(cfg.model.get("test_cfg"))
+        wanted = [part["score_thr"] for part in parts if "score_thr" in part]
         for tensor in self.graph.graph.initializer:
             if tensor.name == "score_thr" and wanted:
                 value = np.minimum(onnx.numpy_helper.to_array(tensor), wanted[-1], dtype=np.float32)

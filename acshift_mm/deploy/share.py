@@ -55,11 +55,8 @@ def _scores(saved: SavedModel, task: str) -> Settings:
     if count := run.get("trained_on"):
         data = f"validation data, {count} images of which were also trained on"
     headings = get_task(task).HEADLINE.items()
-    return {
-        f"{name}, on its run's {data}": round(run["metrics"][k], 4)
-        for k, name in headings
-        if k in run["metrics"]
-    }
+    scores = {name: run["metrics"][key] for key, name in headings if key in run["metrics"]}
+    return {f"{name}, on its run's {data}": round(score, 4) for name, score in scores.items()}
 
 
 def _card(record: Record, scores: Settings) -> str:
@@ -74,9 +71,8 @@ def _card(record: Record, scores: Settings) -> str:
         **scores,
     }
     # As JSON in a code block, where a user's names stay text.
-    listed = "\n".join(
-        f"    {k}: {json.dumps(v, ensure_ascii=False)}" for k, v in facts.items() if v
-    )
+    lines = (f"    {k}: {json.dumps(v, ensure_ascii=False)}" for k, v in facts.items() if v)
+    listed = "\n".join(lines)
     tag = _HUB_TAGS.get(task, "image-feature-extraction")
     usage = _USAGE["images" if task in IMAGE_TASKS else "others" if task else "distilled"]
     return f"""---

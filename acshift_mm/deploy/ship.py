@@ -60,11 +60,8 @@ def ship(saved: SavedModel, request: "Export") -> bytes:
     is_backbone = saved.record.distillation and not (request.config or request.whole_model)
     cfg = None if is_backbone else config_for(saved, request.config, *SCORING * request.int8)
     exportable = _exportable(saved, cfg, request)
-    inputs = (
-        calibration_inputs(saved, cfg, request.data, bool(exportable.config))
-        if request.int8
-        else []
-    )
+    whole = bool(exportable.config)
+    inputs = calibration_inputs(saved, cfg, request.data, whole) if request.int8 else []
     model, error = checked_graph(exportable)
     onnx.helper.set_model_props(model, _metadata(saved, cfg, exportable))
     say(f"At {len(SIZES)} sizes, ONNX Runtime is within {error:.1e} of PyTorch in float32.")

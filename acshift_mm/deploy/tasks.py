@@ -19,7 +19,7 @@ from .runtime import OnnxNetwork
 
 
 class Deployed(Protocol):
-    """The ``task`` module of a package beside this file."""
+    """The module of a task, beside this file."""
 
     # Which of ``infer``'s optional flags apply.
     FLAGS: tuple[str, ...]
@@ -45,4 +45,4 @@ class Deployed(Protocol):
 def deployed(cfg: Config) -> Deployed:
     if (task := task_name(cfg)) not in IMAGE_TASKS:
         raise InputError("This model classifies nodes, not images. Score it with `test`.")
-    return import_module(f"{__package__}.{task}.task")
+    return import_module(".detection.task" if task == "detection" else f".{task}", __package__)

@@ -58,6 +58,4 @@ def in_rounds(steps: Sequence[Timed], rounds: int) -> dict[Timed, list[float]]:
 def milliseconds(contenders: Sequence[tuple[Callable[..., object], list]]) -> list[float]:
     """Return the time per input, for each call and its inputs."""
     times = in_rounds([warm(partial(_each, *each)) for each in contenders], rounds=3).values()
-    return [
-        1000 * median(t) / len(inputs) for t, (_, inputs) in zip(times, contenders, strict=True)
-    ]
+    return [1000 * median(t) / len(each[1]) for t, each in zip(times, contenders, strict=True)]

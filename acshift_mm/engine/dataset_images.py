@@ -43,7 +43,6 @@ def find_trained_on(runner: Runner, plan: Plan) -> list[str]:
         return among(images_of(runner.test_dataloader.dataset), known) if known else []
     if runner.val_loop is None:
         return []
-    scored, trained = (
-        images_of(each.dataset) for each in (runner.val_dataloader, runner.train_dataloader)
-    )
+    scored = images_of(runner.val_dataloader.dataset)
+    trained = images_of(runner.train_dataloader.dataset)
     return trained_on(scored, trained) or among(scored, known)

@@ -30,10 +30,8 @@ def paired_building(seed: int) -> Iterator[None]:
 
 def paired_initialization(model: nn.Module, seed: int) -> AbstractContextManager[None]:
     """Reseed the generators after the backbone's and the neck's ``init_weights``."""
-    return after_initializing(
-        {
-            part: partial(seed_generators, seed, "initialized", name)
-            for name, part in model.named_modules()
-            if name.rpartition(".")[2] in _SIZED_BY_BACKBONE and hasattr(part, "init_weights")
-        }
-    )
+    calls = {}
+    for name, part in model.named_modules():
+        if name.rpartition(".")[2] in _SIZED_BY_BACKBONE and hasattr(part, "init_weights"):
+            calls[part] = partial(seed_generators, seed, "initialized", name)
+    return after_initializing(calls)

@@ -42,9 +42,8 @@ def _follows_scores(runner: Runner) -> bool:
 
 def _is_longer(change: Difference) -> bool:
     before, now = change.before, change.now
-    return (
-        change.key in _LENGTH and isinstance(before, int) and isinstance(now, int) and now > before
-    )
+    grew = isinstance(before, int) and isinstance(now, int) and now > before
+    return grew and change.key in _LENGTH
 
 
 def check_changes(runner: Runner, plan: Plan, saved: SavedModel) -> list[Difference]:
@@ -142,9 +141,8 @@ def resume_optimization(runner: Runner, checkpoint: Checkpoint, changes: list[Di
         states = _as_list(checkpoint.extras.get("param_schedulers"))
         for scheduler, state in zip(schedulers, states, strict=False):
             # A function may be stored as None, and `end` follows the run's length.
-            scheduler.load_state_dict(
-                {k: v for k, v in state.items() if v is not None and k != "end"}
-            )
+            stored = {k: v for k, v in state.items() if v is not None and k != "end"}
+            scheduler.load_state_dict(stored)
         return
     _replay(runner, schedulers)
     planned = [dict(group) for group in _param_groups(runner)]

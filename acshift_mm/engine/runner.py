@@ -19,7 +19,6 @@ from torch.utils.data import DataLoader
 from ..backbones.arguments import pretrained_entry
 from ..backbones.family import type_name
 from ..backbones.weights import backbone_in, load_backbone, load_model
-from ..checkpoint.read import Checkpoint
 from ..checkpoint.rescale import to_unit_scale, typical_length
 from ..compat import cpu_training
 from ..compat.device_choice import before_peak_is_reset
@@ -51,9 +50,8 @@ class SafeRunner(Runner):
         *args: Those of ``Runner``, as are the other keywords.
         directory: The run's folder.
         saved: Takes the place of ``load_from``.
-        resuming: Whether ``saved`` gives the optimiser and the position too.
-        plan: Without one, the caller has started the directory, and has checked that the settings
-            are those of the run to resume.
+        plan: Without one, ``saved`` is resumed. The caller has then started the directory, and has
+            checked that the settings are those of that run.
     """
 
     _has_loaded: bool
@@ -65,7 +63,6 @@ class SafeRunner(Runner):
         *args: object,
         directory: WorkDir,
         saved: SavedModel | None = None,
-        resuming: bool = False,
         plan: Plan | None = None,
         **kwargs: object,
     ) -> None:
@@ -75,9 +72,9 @@ class SafeRunner(Runner):
         # The runner only logs its config, and saves that in checkpoints.
         shown = TextConfig()
         if plan:
-            shown = TextConfig(
-                map_texts(plan.cfg.to_dict(), without_secrets), "#", plan.cfg.filename
-            )
+            settings = map_texts(plan.cfg.to_dict(), without_secrets)
+            shown = TextConfig(settings, "#", plan.cfg.filename)
+        resuming = plan.resuming if plan else bool(saved)
         loading = dict(cfg=shown, load_from=saved and saved.source, resume=resuming)
         super().__init__(*args, **kwargs | loading)
         for hook in plan.hooks if plan else ():
@@ -86,9 +83,7 @@ class SafeRunner(Runner):
 
     @classmethod
     def for_plan(cls, plan: Plan, directory: WorkDir) -> "SafeRunner":
-        build = partial(
-            cls, directory=directory, saved=plan.saved, resuming=plan.resuming, plan=plan
-        )
+        build = partial(cls, directory=directory, saved=plan.saved, plan=plan)
         # mmengine's own choice of the arguments in a config.
         return Runner.from_cfg.__func__(build, plan.cfg)
 
@@ -192,9 +187,8 @@ class SafeRunner(Runner):
         hooks = checkpoint_hooks(self)
         if self.train_loop.stop_training and hooks and not self.final_checkpoint:
             name = hooks[0].filename_tmpl.format(self.epoch if hooks[0].by_epoch else self.iter)
-            self.save_checkpoint(
-                hooks[0].out_dir, name, meta=dict(epoch=self.epoch, iter=self.iter)
-            )
+            meta = dict(epoch=self.epoch, iter=self.iter)
+            self.save_checkpoint(hooks[0].out_dir, name, meta=meta)
 
     def save_between_steps(self) -> None:
         """Save a run that could not load a batch, but not in validation: weights may be swapped."""
@@ -214,9 +208,9 @@ class SafeRunner(Runner):
         if plan and weights:
             load_backbone(backbone, weights, plan.weights_prefix)
             weights.free_tensors()
-            self._fit_scale(plan, weights)
+            self._fit_scale(plan)
 
-    def _fit_scale(self, plan: Plan, start: Checkpoint) -> None:
+    def _fit_scale(self, plan: Plan) -> None:
         """Rescale starting weights that the config's learning rate would barely move.
 
         A norm hides their scale from the outputs. Detectors that train with Adam are left alone:
@@ -226,9 +220,7 @@ class SafeRunner(Runner):
         length = typical_length(self.backbone)
         if (plan.task == "classification" or optimizer == "SGD") and length > _LONGEST_FILTER:
             to_unit_scale(self.backbone)
-            self.logger.info(
-                f"Rescaled the filters of {start.source} from length {length:.1f} to 1."
-            )
+            self.logger.info(f"Rescaled the starting filters from length {length:.1f} to 1.")
 
     def load_or_resume(self) -> None:
         if self._has_loaded or not self.saved:
@@ -250,7 +242,7 @@ class SafeRunner(Runner):
             resume.announce(checkpoint, changes)
             self._latest = (self.iter, checkpoint.path)
         elif self.plan and not self.saved.record.task:
-            self._fit_scale(self.plan, checkpoint)
+            self._fit_scale(self.plan)
         checkpoint.free_tensors()
         self._has_loaded = True
 
@@ -259,12 +251,11 @@ class SafeRunner(Runner):
         self,
         out_dir: str,
         filename: str,
-        file_client_args: Settings | None = None,
         save_optimizer: bool = True,
         save_param_scheduler: bool = True,
         meta: Settings | None = None,
         by_epoch: bool = True,
-        backend_args: Settings | None = None,
+        **storage: object,
     ) -> None:
         """Save a checkpoint with mmengine's entries, so that its tools can use and resume it."""
         meta = dict(epoch=self.epoch + by_epoch, iter=self.iter + (not by_epoch)) | (meta or {})
@@ -281,10 +272,8 @@ class SafeRunner(Runner):
                 **(meta["dataset_meta"] or {}),
                 "classes": tuple(self.plan.classes),
             }
-        hub = without_history(self.message_hub.state_dict())
-        content: Settings = dict(
-            meta=meta, state_dict=self.bare_model.state_dict(), message_hub=hub
-        )
+        content: Settings = dict(meta=meta, state_dict=self.bare_model.state_dict())
+        content["message_hub"] = without_history(self.message_hub.state_dict())
         if save_optimizer:
             content["optimizer"] = self.optim_wrapper.state_dict()
         if save_param_scheduler and self.param_schedulers is not None:

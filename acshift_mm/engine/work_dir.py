@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from itertools import count
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from ..config.plan import Plan
 from ..errors import DivergedError, InputError
 from ..files import write_json, write_text
 from ..messages import is_first_rank, say
-from ..output import METRICS, Output, named_by, place_of
+from ..output import METRICS, Inputs, Output, named_by, place_of
 from ..saved.config_text import TextConfig
 from ..saved.record import Record
 from ..tree import Settings
@@ -37,7 +37,7 @@ class WorkDir(Output):
     Every rank may call every method. Only the first one writes.
     """
 
-    def __init__(self, path: Path, inputs: Iterable[str | Path] = ()) -> None:
+    def __init__(self, path: Path, inputs: Inputs = ()) -> None:
         super().__init__(path, (), inputs)
         # What each checkpoint says about itself.
         self.record = Record()
@@ -141,9 +141,8 @@ class WorkDir(Output):
 
     def _owns(self, path: Path) -> bool:
         folders = {self.path.resolve(), *(written.parent for written in self._written)}
-        return path.resolve() in self._written or (
-            self.continues and path.resolve().parent in folders
-        )
+        place = path.resolve()
+        return place in self._written or (self.continues and place.parent in folders)
 
     def save_checkpoint(
         self,

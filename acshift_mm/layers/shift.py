@@ -127,9 +127,8 @@ class Shift(nn.Module):
         self.neighborhood, self.dilation = neighborhood, dilation
         self.groups = len(NEIGHBORHOODS[neighborhood])
         # Rows and columns in turn, of the groups that move.
-        self.offsets = [
-            dilation * n for pair in NEIGHBORHOODS[neighborhood] if any(pair) for n in pair
-        ]
+        moving = filter(any, NEIGHBORHOODS[neighborhood])
+        self.offsets = [dilation * step for pair in moving for step in pair]
 
     def channel_moves(self, x: Tensor) -> tuple[list[int], int]:
         """Return the offsets, and the number of channels in a group."""
@@ -159,7 +158,5 @@ class DepthwiseShift(Shift):
         taps, step = one_hot_taps(*self.channel_moves(x), channels := x.shape[1])
         # From plain numbers, so that the file holds the kernel and not the steps that make it.
         rows = (range(0, 3), range(3, 6), range(6, 9))
-        kernel = x.new_tensor(
-            [[[[float(at == tap) for at in row] for row in rows]] for tap in taps]
-        )
+        kernel = x.new_tensor([[[[float(at == t) for at in row] for row in rows]] for t in taps])
         return F.conv2d(x, kernel, None, 1, step, step, channels)

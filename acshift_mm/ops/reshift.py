@@ -6,7 +6,6 @@ The input is held anyway, by the ReLU that made it. Shifting it again costs one 
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Protocol, cast
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +13,7 @@ from torch import Tensor, nn
 from torch.autograd.function import BackwardCFunction
 
 from ..eager import has_global_hooks, is_eager, is_hooked, on_accelerator
+from ..layers.shift import Shift
 
 # A differentiable shift, given its offsets and the channels in a group.
 Move = Callable[[Tensor, Sequence[int], int], Tensor]
@@ -21,17 +21,9 @@ _POINTWISE = ((1, 1), (0, 0), (1, 1), False, (0, 0), 1)
 VARIABLE = "ACSHIFT_MM_KERNELS"
 
 
-class ShiftLayer(Protocol):
-    def channel_moves(self, x: Tensor) -> tuple[list[int], int]: ...
-
-    def move(self, x: Tensor, offsets: Sequence[int], group: int) -> Tensor: ...
-
-    def __call__(self, x: Tensor) -> Tensor: ...
-
-
 @contextmanager
 def plain() -> Iterator[None]:
-    """Hold each shifted map for a while, as PyTorch's own operators do."""
+    """Within the block, keep shifted maps for the backward pass, as PyTorch's own operators do."""
     before, os.environ[VARIABLE] = os.environ.get(VARIABLE, "auto"), "plain"
     try:
         yield
@@ -42,17 +34,12 @@ def plain() -> Iterator[None]:
 class ReshiftedConv(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: BackwardCFunction,
-        x: Tensor,
-        weight: Tensor,
-        move: Move,
-        offsets: list[int],
-        group: int,
+        ctx: BackwardCFunction, x: Tensor, weight: Tensor, move: Move, moves: tuple[list[int], int]
     ) -> Tensor:
-        vars(ctx)["shift"] = (move, offsets, group)
+        vars(ctx)["shift"] = (move, *moves)
         ctx.save_for_backward(x, weight)
         # Detached, or autocast would cache a cast of the weight that has no gradient.
-        return F.conv2d(move(x, offsets, group), weight.detach())
+        return F.conv2d(move(x, *moves), weight.detach())
 
     @staticmethod
     def backward(ctx: BackwardCFunction, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -64,10 +51,10 @@ class ReshiftedConv(torch.autograd.Function):
         )
         del x
         grad_x = move(grad_x, [-offset for offset in offsets], group) if of_x else None
-        return grad_x, grad_weight, None, None, None
+        return grad_x, grad_weight, None, None
 
 
-def shifted_conv(shift: ShiftLayer, conv: nn.Module, x: Tensor) -> Tensor:
+def shifted_conv(shift: Shift, conv: nn.Module, x: Tensor) -> Tensor:
     """Return ``conv(shift(x))`` for a 1×1 convolution. Modules that are watched get called."""
     if (
         is_eager(x)
@@ -75,9 +62,9 @@ def shifted_conv(shift: ShiftLayer, conv: nn.Module, x: Tensor) -> Tensor:
         and torch.is_grad_enabled()
         and type(conv) is nn.Conv2d
         and conv.bias is None
-        and not (has_global_hooks() or is_hooked(conv) or is_hooked(cast(nn.Module, shift)))
+        and not (has_global_hooks() or is_hooked(conv) or is_hooked(shift))
         and os.environ.get(VARIABLE, "").lower() != "plain"
         and (moves := shift.channel_moves(x))[0]
     ):
-        return ReshiftedConv.apply(x, conv.weight, shift.move, *moves)
+        return ReshiftedConv.apply(x, conv.weight, shift.move, moves)
     return conv(shift(x))

@@ -1,7 +1,7 @@
 """Write a config as Python in which keys and values stay data, whatever text they hold."""
 
-import keyword
 import math
+from keyword import iskeyword
 
 from mmengine.config import Config
 
@@ -11,9 +11,7 @@ _WIDTH = 60
 
 
 def _is_name(key: object) -> bool:
-    return (
-        isinstance(key, str) and key.isascii() and key.isidentifier() and not keyword.iskeyword(key)
-    )
+    return isinstance(key, str) and key.isascii() and key.isidentifier() and not iskeyword(key)
 
 
 def literal(value: object, indent: str = "") -> str:

@@ -34,16 +34,15 @@ RECIPE = (
 
 
 def _classes_in(record: Record, meta: Settings) -> list[str]:
-    of_dataset = (
-        meta["dataset_meta"].get("classes") if isinstance(meta.get("dataset_meta"), dict) else None
-    )
+    described = meta.get("dataset_meta")
+    of_dataset = described.get("classes") if isinstance(described, dict) else None
     classes = record.classes or meta.get("CLASSES") or of_dataset
     leaves = pipeline_holders(record.config.get("train_dataloader"))
     kinds = {type_name(leaf) for leaf in leaves}
     if record.task == "detection" and kinds - {"CocoDataset"}:
-        classes = of_dataset or classes  # 536c9a6 recorded those of the run's start here.
+        classes = of_dataset or classes  # Older records hold those of the run's starting weights.
     names = list(map(str, [classes] if isinstance(classes, str) else classes or ()))
-    # mmpretrain's CustomDataset numbers sorted folders. Releases recorded the config's order.
+    # mmpretrain's CustomDataset numbers sorted folders. Older records hold the config's order.
     for leaf in leaves if kinds == {"CustomDataset"} and names != sorted(names) else ():
         prefix = leaf.get("data_prefix") or ""
         prefix = prefix.get("img_path", "") if isinstance(prefix, dict) else prefix
@@ -106,10 +105,9 @@ class SavedModel:
         with self.building():
             return Vetting(self.record.task or "reid", self.source, trusted).part(settings)
 
-    def backbone(self, trusted: Settings | None = None) -> Settings:
+    def backbone(self) -> Settings:
         """Return the backbone's type and arguments, or nothing for another program's file."""
-        stored = dict(model=dict(backbone=self.record.backbone))
-        return self.vetted(stored, trusted)["model"]["backbone"]
+        return self.vetted(dict(model=dict(backbone=self.record.backbone)))["model"]["backbone"]
 
     def output_settings(self) -> Settings:
         """Return, not yet vetted, the sections of the config that the outputs depend on."""
@@ -133,12 +131,10 @@ class SavedModel:
             )
         own = ("data", "evaluation") if task == "reid" else ()
         wanted = [key for key in (*own, *sections) if key != "data_root" or task == "graph"]
-        settings = self.vetted(
-            self.output_settings() | {k: stored[k] for k in wanted if k in stored}
-        )
-        settings |= (
-            dict(default_scope=scope) if (scope := TASK_LIBRARIES[task]) else dict(task=task)
-        )
+        chosen = {key: stored[key] for key in wanted if key in stored}
+        settings = self.vetted(self.output_settings() | chosen)
+        scope = TASK_LIBRARIES[task]
+        settings |= dict(default_scope=scope) if scope else dict(task=task)
         return Config(settings, cfg_text="#", filename=f"{self.checkpoint.path.stem}.py")
 
     def restrict(self, cfg: Config, changes: Sequence[str]) -> None:
@@ -164,6 +160,5 @@ class SavedModel:
     def widths(self) -> dict[str, int]:
         """Return the widths of the shift layers that stand in place of 3×3 convolutions."""
         with self.building():
-            return {
-                str(k): int(v) for k, v in widths_of(self.record.config.get("model", {})).items()
-            }
+            widths = widths_of(self.record.config.get("model", {}))
+            return {str(name): int(width) for name, width in widths.items()}

@@ -1,6 +1,5 @@
 """What other people may see of a record: no credentials, and no folders of this machine."""
 
-from dataclasses import replace
 from pathlib import PureWindowsPath
 
 from ..checkpoint.write import to_builtin_types
@@ -10,7 +9,7 @@ from .model import SavedModel
 from .record import Record
 
 # These say where and from what a run started, which a published config must not repeat.
-_OF_ONE_RUN = ("work_dir", "load_from", "resume", "launcher")
+_OF_ONE_RUN = ("work_dir", "load_from", "resume", "launcher", "starting_weights")
 _KEPT_META = ("dataset_meta", "epoch", "iter", "seed")
 
 
@@ -29,15 +28,10 @@ def public_meta(saved: SavedModel) -> Settings:
 
 def public_record(saved: SavedModel, record: Record) -> Record:
     """Return ``record`` with the history of ``saved``, without credentials or local folders."""
-    record = replace(
-        record, starting_weights=saved.record.starting_weights, trained_on=saved.record.trained_on
-    )
-    config = {key: value for key, value in record.config.items() if key not in _OF_ONE_RUN}
-    config = to_builtin_types(
-        config | (dict(starting_weights=record.starting_weights or None) if config else {})
-    )
+    start, config = saved.record.starting_weights, to_builtin_types(record.config)
+    config = {key: value for key, value in config.items() if key not in _OF_ONE_RUN}
     for node in dicts_in(config):
         if isinstance(node.get("classes"), str):
             node["classes"] = record.classes
-    entries = to_builtin_types(vars(record)) | dict(config=config)
-    return Record(**map_texts(entries, public_text))
+    own = dict(config=config, starting_weights=start, trained_on=saved.record.trained_on)
+    return Record(**map_texts(to_builtin_types(vars(record) | own), public_text))

@@ -35,9 +35,8 @@ def _registry_name(path: str) -> str:
 
 def _is_dropped(key: str, value: object, where: str) -> bool:
     if key == "init_cfg":
-        return not all(
-            _ZOO.fullmatch(str(n["checkpoint"])) for n in dicts_in(value) if "checkpoint" in n
-        )
+        named = (part["checkpoint"] for part in dicts_in(value) if "checkpoint" in part)
+        return not all(_ZOO.fullmatch(str(source)) for source in named)
     # mmengine reads such text as the name of a file.
     names_file = isinstance(value, str) and (key == "classes" or where.endswith("metainfo"))
     return names_file or key in DROPPED_ARGUMENTS

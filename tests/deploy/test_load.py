@@ -110,7 +110,7 @@ def test_a_video_is_drawn_with_results_per_frame(trained, detector, video, photo
 
 def test_a_stopped_run_keeps_its_frames(classifier, video, tmp_path, monkeypatch):
 
-    from acshift_mm.deploy.classification import task
+    from acshift_mm.deploy import classification as task
 
     draw, calls = task._draw, iter(range(9))
 

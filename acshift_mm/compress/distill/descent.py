@@ -126,5 +126,4 @@ def runner_for(
         randomness=dict(seed=settings.seed),
         directory=work_dir,
         saved=last,
-        resuming=bool(last),
     )

@@ -54,12 +54,8 @@ class Distiller(BaseModel):
         training, moments = self.training, []
         self.eval()
         for images in batches:
-            moments.append(
-                [
-                    torch.stack([(a - b).square(), b.square(), b]).mean((1, 3, 4))
-                    for a, b in self._pairs(images)
-                ]
-            )
+            maps = (torch.stack([(a - b).square(), b.square(), b]) for a, b in self._pairs(images))
+            moments.append([each.mean((1, 3, 4)) for each in maps])
         self.train(training)
         stages = (torch.stack(stage).mean(0) for stage in zip(*moments, strict=True))
         return [

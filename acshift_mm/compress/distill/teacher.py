@@ -12,7 +12,7 @@ from ...checkpoint.known_weights import (
     RGB,
     Preprocessing,
     known_weights,
-    seems_trained_on_raw_pixels,
+    wants_raw_pixels,
 )
 from ...checkpoint.match import backbone_state
 from ...checkpoint.read import read_checkpoint
@@ -53,7 +53,7 @@ def load_teacher(source: str) -> Teacher:
     known = known_weights(source)
     stated = known.preprocessing if known else Record.of(checkpoint).preprocessing
     preprocessing, style = stated or RGB, known.style if known else checkpoint.backbone.get("style")
-    raw_pixels = seems_trained_on_raw_pixels(state)
+    raw_pixels = wants_raw_pixels(state)
     caffe = style == "caffe" or (preprocessing["std"] == CAFFE["std"] if stated else raw_pixels)
     if raw_pixels is None or caffe:
         raise InputError(

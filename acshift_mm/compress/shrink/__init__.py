@@ -22,7 +22,6 @@ from ...config.pipelines import read_with_our_loader
 from ...config.plan import Plan
 from ...data.image_check import spread
 from ...deploy.detection.predictor import names_and_colours, trained_detector
-from ...deploy.load import open_model
 from ...engine.device import current_device
 from ...engine.metrics import Outcome
 from ...engine.ranks import on_first_rank
@@ -124,9 +123,8 @@ def _comparison(before: Settings, after: Settings) -> str:
 def _compare(plan: Plan, hook: TeacherHook, outcome: Outcome) -> None:
     """Add the figures of both detectors to ``outcome``."""
     batches = _batches(plan.cfg.val_dataloader, _TIMED_IMAGES)
-    student = trained_detector(
-        deepcopy(plan.cfg), open_model(str(outcome.checkpoint)), current_device()
-    )
+    saved = SavedModel.read(str(outcome.checkpoint))
+    student = trained_detector(deepcopy(plan.cfg), saved, current_device())
     before, after = costs_of([hook.teacher, student], plan.cfg, batches)
     before, after = dict(before, metrics=hook.metrics), dict(after, metrics=outcome.metrics)
     outcome.facts["shrink"] = dict(

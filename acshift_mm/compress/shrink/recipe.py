@@ -4,19 +4,12 @@ from mmengine.config import Config
 
 from ...errors import InputError
 from ...saved.model import SCORING, TRAINING
-from ...tree import Settings
 
 _NAME = "shrunk.py"
 _NEEDED = ("train_dataloader", "train_cfg", "val_dataloader", "val_evaluator")
-_KEPT = (
-    *SCORING,
-    *TRAINING,
-    "default_scope",
-    "model",
-    "data_preprocessor",
-    "custom_imports",
-    "env_cfg",
-)
+_KEPT = (*SCORING, *TRAINING, "default_scope", "model", "data_preprocessor")
+# Only a config that the user has named holds these.
+_KEPT_IF_NAMED = ("custom_imports", "env_cfg")
 _LEARNING_RATE, _WARM_UP_STEPS = 2e-4, 30
 
 
@@ -27,7 +20,7 @@ def recipe(original: Config, source: str) -> Config:
             f"The config has no {missing[0]}, which shrink needs to train and to score. Name one "
             "that has with --config."
         )
-    settings: Settings = {key: value for key, value in original.to_dict().items() if key in _KEPT}
+    settings = {k: v for k, v in original.to_dict().items() if k in _KEPT + _KEPT_IF_NAMED}
     settings["model"].pop("init_cfg", None)
     by_epoch = "max_epochs" in settings["train_cfg"]
     every = 1 if by_epoch else settings["train_cfg"].get("val_interval", 1000)

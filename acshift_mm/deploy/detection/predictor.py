@@ -105,9 +105,8 @@ class Detector(Predictor[Detections]):
         self.classes = self.dataset_meta["classes"]
 
     def network_input(self, picture: Picture) -> Tensor:
-        return self.model.data_preprocessor(pseudo_collate([prepared(picture, *self._pipelines)]))[
-            "inputs"
-        ]
+        item = prepared(picture, *self._pipelines)
+        return self.model.data_preprocessor(pseudo_collate([item]))["inputs"]
 
     def _detect(self, picture: Picture) -> Detections:
         """Detect objects. mmdet makes masks at the photo's size, so it is told a reduced one."""

@@ -27,11 +27,8 @@ _IN_RUNTIMES = (
     *("acnet_r50", "shift4c_r50", "shift4c_r101", "shift4c_r101+unshifted"),
 )
 _OURS = {
-    50: ("resnet50", "acnet_r50", "acnet_r50+plain", "acnet_r50+literal", "acnet_pixel_r50"),
-    101: tuple(
-        f"shift4c_r101{variant}"
-        for variant in ("", "+unshifted", "+plain", "+unshifted+plain", "+literal")
-    ),
+    50: ("resnet50", "acnet_r50", "acnet_r50+literal", "acnet_pixel_r50"),
+    101: ("shift4c_r101", "shift4c_r101+unshifted", "shift4c_r101+literal"),
 }
 
 
@@ -135,11 +132,9 @@ def choose(names: Sequence[str], runtime: str = "pytorch") -> list[Contender]:
     Those all export to the same file, so a runtime gets only torchvision's, at each depth.
     """
     libraries = [library for library in _LIBRARIES if find_spec(library)]
-    in_pytorch = [
-        name
-        for depth, ours in _OURS.items()
-        for name in (*(f"{library}:resnet{depth}" for library in libraries), *ours)
-    ]
+    in_pytorch: list[str] = []
+    for depth, ours in _OURS.items():
+        in_pytorch += [*(f"{library}:resnet{depth}" for library in libraries), *ours]
     names = names or (in_pytorch if runtime == "pytorch" else _IN_RUNTIMES)
     contenders = list(dict.fromkeys(map(Contender.parse, names)))
     for contender in contenders if runtime == "pytorch" else ():

@@ -47,9 +47,8 @@ def build_detector(backbone: nn.Module, training: bool) -> Any:
     init_default_scope("mmdet")
     settings = load_config("mask_rcnn_r50_fpn.py").model
     settings.backbone.init_cfg = None
-    settings.neck.in_channels = [
-        maps.shape[1] for maps in backbone.eval()(torch.zeros(1, 3, 32, 32))
-    ]
+    stages = backbone.eval()(torch.zeros(1, 3, 32, 32))
+    settings.neck.in_channels = [maps.shape[1] for maps in stages]
     settings.test_cfg.rcnn.score_thr = 0.0  # Every contender then draws 100 masks.
     torch.manual_seed(0)
     detector = MODELS.build(settings)
@@ -91,12 +90,8 @@ class Step:
         compiled: bool,
         layout: torch.memory_format,
     ) -> None:
-        self.contender, self.training, self.amp, self.device = (
-            contender,
-            training,
-            amp,
-            get_device(),
-        )
+        self.contender, self.training, self.amp = contender, training, amp
+        self.device = get_device()
         backbone = settled_backbone(contender)
         if not training:
             backbone.eval()

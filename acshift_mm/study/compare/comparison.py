@@ -27,8 +27,6 @@ _COSTS = {
     "train_seconds": (_TRAINING, 60, 1),
     "peak_memory_mb": ("memory (GB)", 1024, 2),
 }
-
-
 _EQUAL = 1e-6
 
 
@@ -45,9 +43,8 @@ class Gain(NamedTuple):
             return f"{self.mean:+.3f}"
         verdict = "better" if self.low > 0 else "worse" if self.high < 0 else "no difference shown"
         scope = "" if self.over_items else " (over seeds alone)"
-        return (
-            f"{self.mean:+.3f}, 95% interval {self.low:+.3f} to {self.high:+.3f}{scope}: {verdict}"
-        )
+        interval = f"{self.low:+.3f} to {self.high:+.3f}"
+        return f"{self.mean:+.3f}, 95% interval {interval}{scope}: {verdict}"
 
 
 def _gain(runs: list[Settings], baseline: list[Settings], key: str) -> Gain:
@@ -58,11 +55,8 @@ def _gain(runs: list[Settings], baseline: list[Settings], key: str) -> Gain:
     left_out = [run.get("jackknife", {}).get("scores", {}).get(key) for run in runs + baseline]
     items = np.subtract(*np.split(np.array(left_out), 2)) if all(left_out) else None
     # Scores come in steps, so differences can be equal by chance. The seeds then count as unpaired.
-    spread = (
-        None
-        if np.ptp(ours - theirs) > _EQUAL
-        else float(np.hypot(*np.std([ours, theirs], 1, ddof=1)))
-    )
+    unpaired = float(np.hypot(*np.std([ours, theirs], 1, ddof=1)))
+    spread = None if np.ptp(ours - theirs) > _EQUAL else unpaired
     if (half := margin(ours - theirs, items, spread)) < _EQUAL:
         return Gain(mean)
     return Gain(mean, mean - half, mean + half, items is not None)
@@ -96,11 +90,8 @@ class Comparison:
         self.trained_on = {name: runs[0].get("trained_on", 0) for name, runs in results.items()}
         (self.baseline, first), *others = results.items()
         self.seeds, every = len(first), [run for runs in results.values() for run in runs]
-        self.scores = {
-            label: key
-            for key, label in headline.items()
-            if all(key in run["metrics"] for run in every)
-        }
+        scored = set.intersection(*(set(run["metrics"]) for run in every))
+        self.scores = {label: key for key, label in headline.items() if key in scored}
         if not self.scores:
             raise InputError(f"The config scores none of {', '.join(headline)}.")
         self.digits = dict.fromkeys(self.scores, 3)
@@ -135,11 +126,8 @@ class Comparison:
         lines = [f"± is the standard deviation over {self.seeds} seeds."]
         if self.seeds == 1:
             lines = ["One seed gives no interval, so a difference may be chance. Add --seeds 5."]
-        lines += [
-            f"Warning: for {name}, {flattered(count)}"
-            for name, count in self.trained_on.items()
-            if count
-        ]
+        marked = {name: count for name, count in self.trained_on.items() if count}
+        lines += [f"Warning: for {name}, {flattered(count)}" for name, count in marked.items()]
         for name in list(self.starts)[1:]:
             if name not in self.gains:
                 lines.append(f"{name} was scored on other test data, so it does not compare.")
@@ -163,18 +151,16 @@ class Comparison:
         headings += [f"{s} gain{part}" for s in self.scores for part in ("", " low", " high")]
         records: list[list[object]] = [["backbone", "starting weights", "seeds", *headings]]
         for name, start in self.starts.items():
-            figures = [
-                f(c[name]) for c in self.columns.values() for f in (statistics.mean, _spread)
-            ]
+            columns = [column[name] for column in self.columns.values()]
+            figures = [f(values) for values in columns for f in (statistics.mean, _spread)]
             for gain in self.gains.get(name, {}).values():
                 figures += [gain.mean, gain.low, gain.high]
             figures += [None] * (len(headings) - len(figures))
             rounded = [figure and round(figure, 5) for figure in figures]
             records.append([name, _csv_text(start), self.seeds, *rounded])
         if any(self.trained_on.values()):
-            for record, count in zip(
-                records, ["scored images trained on", *self.trained_on.values()], strict=True
-            ):
+            counts = ["scored images trained on", *self.trained_on.values()]
+            for record, count in zip(records, counts, strict=True):
                 record.append(count)
         return records
 

@@ -61,9 +61,7 @@ class ItemsHook(Hook):
         self.coco = next((metric for metric in metrics if hasattr(metric, "observers")), None)
         if self.coco:
             self.coco.use_mp_eval = False
-            self.coco.observers.append(
-                lambda each: self.matches.update({each.params.iouType: each})
-            )
+            self.coco.observers.append(lambda ap: self.matches.update({ap.params.iouType: ap}))
 
     def before_val_epoch(self, runner: Runner) -> None:
         self.matches: dict[str, COCOeval] = {}
@@ -96,9 +94,8 @@ class ItemsHook(Hook):
             batches.append(batch)
             if (images := images + len(batch["inputs"])) >= _TIMED_IMAGES:
                 break
-        return dict(
-            _costs(self.runner.model.eval().test_step, batches, images), jackknife=self._jackknife()
-        )
+        costs = _costs(self.runner.model.eval().test_step, batches, images)
+        return dict(costs, jackknife=self._jackknife())
 
 
 def reid_facts(plan: Plan, outcome: Outcome) -> Settings:
@@ -113,8 +110,7 @@ def reid_facts(plan: Plan, outcome: Outcome) -> Settings:
         for metric in ("rank1", "mAP")
     }
     names = (Path(crop.name).name for each in outcome.sets for crop in each.query + each.gallery)
-    loader = plain_loader(
-        outcome.sets[0].query, outcome.sets[0].read, section(Data, plan.cfg, "data")
-    )
+    own = outcome.sets[0]
+    loader = plain_loader(own.query, own.read, section(Data, plan.cfg, "data"))
     images = next(iter(loader))["img"].to(get_device())
     return dict(_costs(outcome.model, [images], len(images)), jackknife=jackknife(names, left_out))

@@ -103,9 +103,8 @@ def _choose_classes(plan: Plan, parts: list[_Part], built_in: list[str] | None) 
         return own
     count = len(trained) if trained else head_size(plan.cfg.model)
     wordnet = all(re.fullmatch(r"n\d{8}", name) for name in own)
-    unnamed = not trained or (
-        lacking(own, trained) == own and (wordnet or trained == numbered(count))
-    )
+    by_number = wordnet or trained == numbered(count)
+    unnamed = not trained or (lacking(own, trained) == own and by_number)
     if named and len(own) == count and unnamed:
         order = "the config's" if parts[0].listed else "sorted"
         say(f"{source} does not name these classes, so they count in {order} order.")
@@ -121,9 +120,8 @@ def _check_labels(part: _Part, first: _Part, classes: list[str]) -> set[int]:
     elif found.classes and not listed and first.dataset.get("aliases"):
         dataset.aliases = first.dataset.aliases  # The config names them for training only.
     indexes_listed = listed and not (found.classes or lacking(listed, classes))
-    numerals = (
-        not part.saved and any(map(str.isdecimal, listed)) and listed != numbered(len(listed))
-    )
+    renumbered = any(map(str.isdecimal, listed)) and listed != numbered(len(listed))
+    numerals = renumbered and not part.saved
     if indexes_listed and not dataset.get("aliases") and (listed != classes or numerals):
         dataset.aliases = list(zip(numbered(len(listed)), listed, strict=True))
     dataset.classes = classes

@@ -22,9 +22,8 @@ def _pattern(name: str, random: np.random.Generator) -> Image.Image:
         "stripes": np.sin(pace * (rows + random.uniform(-1, 1) * columns)),
     }
     dark, light = random.uniform(0, 100, 3), random.uniform(140, 255, 3)
-    pixels = np.where(waves[name][..., None] > 0, dark, light) + random.normal(
-        0, 12, (SIZE, SIZE, 3)
-    )
+    noise = random.normal(0, 12, (SIZE, SIZE, 3))
+    pixels = np.where(waves[name][..., None] > 0, dark, light) + noise
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 

@@ -94,11 +94,8 @@ class CocoFile:
         listed = self.content["categories"]
         spare = {"_background_", "__background__", "__ignore__"}
         spare |= {name_key(self.names[key]) for key in self.used}
-        spare |= {
-            name_key(str(category["supercategory"]))
-            for category in listed
-            if category.get("supercategory") not in (None, category["name"])
-        }
+        children = [c for c in listed if c.get("supercategory") not in (None, c["name"])]
+        spare |= {name_key(str(category["supercategory"])) for category in children}
         seen: dict[str, Id] = {}
         for key, name in list(self.names.items()):
             if key not in self.used and (name_key(name) in spare or name_key(name) in seen):
@@ -149,9 +146,7 @@ class CocoFile:
         """
         keys = {name_key(name): key for key, name in self.names.items()}
         sources = {as_id(c["id"]): c.get("source_id", c["id"]) for c in self.content["categories"]}
-        numbered = [
-            (number, name, keys.get(name_key(name))) for number, name in enumerate(classes, 1)
-        ]
+        numbered = [(n, name, keys.get(name_key(name))) for n, name in enumerate(classes, 1)]
         numbers = {key: number for number, _, key in numbered}
         return dict(
             info={},

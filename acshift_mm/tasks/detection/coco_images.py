@@ -53,11 +53,9 @@ def _check_size(image: Entry, header: Header | None, ignore_exif: bool, found: F
         if any(number and number != side for number, side in zip(numbers, size, strict=True)):
             cause = "It was resized or turned after labelling, so its boxes would be misplaced."
             if header.stored != header.upright and numbers == size[::-1]:
-                cause = "Its EXIF tag turns it. " + (
-                    "Leave out --ignore-exif."
-                    if ignore_exif
-                    else "If it was labelled as stored, without that turn, add --ignore-exif."
-                )
+                add = "If it was labelled as stored, without that turn, add"
+                remedy = "Leave out" if ignore_exif else add
+                cause = f"Its EXIF tag turns it. {remedy} --ignore-exif."
             raise found.error(
                 f"image {name}",
                 f"is listed as {stated[0]!s:.20}×{stated[1]!s:.20} but is {size[0]}×{size[1]}. "

@@ -107,11 +107,8 @@ def _settle_area(annotation: Entry, image: Entry, box: Box, masked: bool, found:
 
 def check_shape(annotation: Entry, image: Entry, reading: Reading, found: Findings) -> bool:
     """Check and repair the box, mask and area. Return False if the shape is empty."""
-    box, angle, drawn = (
-        _stated_box(annotation, found),
-        _angle(annotation, found),
-        is_drawn(annotation),
-    )
+    box, angle = _stated_box(annotation, found), _angle(annotation, found)
+    drawn = is_drawn(annotation)
     area_known = box is not None and _is_likely_area(annotation.get("area"), box)
     wanted = drawn and (reading.masks or not area_known or angle)
     bounds = check_mask(annotation, image, found) if wanted else None

@@ -36,15 +36,10 @@ def _scene(random: np.random.Generator) -> tuple[Image.Image, list[dict[str, Any
         points = (centre + radius * np.stack([np.cos(angles), np.sin(angles)], 1)).round(1)
         colour = tuple(random.integers(120, 256, 3).tolist())
         ImageDraw.Draw(image).polygon((points - 0.5).ravel().tolist(), fill=colour)
-        shapes.append(
-            dict(
-                category_id=label + 1,
-                bbox=[*points.min(0).tolist(), *np.ptp(points, axis=0).tolist()],
-                segmentation=[points.ravel().tolist()],
-                area=float(corners / 2 * radius**2 * np.sin(2 * np.pi / corners)),
-                iscrowd=0,
-            )
-        )
+        box = [*points.min(0).tolist(), *np.ptp(points, axis=0).tolist()]
+        area = float(corners / 2 * radius**2 * np.sin(2 * np.pi / corners))
+        outline = dict(bbox=box, segmentation=[points.ravel().tolist()], area=area)
+        shapes.append(dict(category_id=label + 1, **outline, iscrowd=0))
     return image, shapes
 
 
@@ -91,25 +86,17 @@ def use_demo_recipe(cfg: Config) -> None:
         cfg[f"{loop}_dataloader"] = _loader(masks, training=False)
         cfg[f"{loop}_evaluator"] = dict(type="CocoMetric", metric=["bbox", "segm"][: 1 + masks])
     cfg.train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=EPOCHS, val_interval=1)
-    cfg.optim_wrapper = dict(
-        type="OptimWrapper",
-        optimizer=dict(type="AdamW", lr=4e-4, weight_decay=0.05),
-        clip_grad=dict(max_norm=10),
-    )
+    adamw = dict(type="AdamW", lr=4e-4, weight_decay=0.05)
+    cfg.optim_wrapper = dict(type="OptimWrapper", optimizer=adamw, clip_grad=dict(max_norm=10))
     cfg.param_scheduler = [
         dict(type="LinearLR", start_factor=0.05, by_epoch=False, end=20),
         dict(type="CosineAnnealingLR", end=EPOCHS, convert_to_iter_based=True),
     ]
     cfg.auto_scale_lr = dict(enable=False, base_batch_size=4)
-    cfg.merge_from_dict(
-        {
-            "default_hooks.logger": dict(type="LoggerHook", interval=10),
-            "default_hooks.checkpoint": dict(
-                _delete_=True, type="CheckpointHook", interval=1, max_keep_ckpts=1
-            ),
-            "log_processor": dict(_delete_=True, window_size=10, by_epoch=True),
-        }
-    )
+    checkpoint = dict(_delete_=True, type="CheckpointHook", interval=1, max_keep_ckpts=1)
+    hooks = dict(logger=dict(type="LoggerHook", interval=10), checkpoint=checkpoint)
+    cfg.merge_from_dict(dict(default_hooks=hooks))
+    cfg.log_processor = dict(window_size=10, by_epoch=True)
     for node in dicts_in([cfg.model.get("train_cfg"), cfg.model.get("test_cfg")]):
         if "nms_pre" in node and "score_thr" not in node:
             node.update(nms_pre=200, max_per_img=60)

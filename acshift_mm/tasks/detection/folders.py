@@ -24,14 +24,9 @@ def _words(text: str) -> set[str]:
 def _candidates(root: Path) -> list[Path]:
     folders = [root, *filter(Path.is_dir, visible_children(root))]
     folders += [inner for folder in folders[1:] for inner in folder.glob("[Aa]nnotations/")]
-    return [
-        path
-        for folder in folders
-        for path in visible_children(folder)
-        if path.suffix.lower() == ".json"
-        and _words(path.stem) & _FILE_WORDS
-        and not _words(path.stem) & _OTHER_TASKS
-    ]
+    files = [p for folder in folders for p in visible_children(folder)]
+    words = [(path, _words(path.stem)) for path in files if path.suffix.lower() == ".json"]
+    return [path for path, found in words if found & _FILE_WORDS and not found & _OTHER_TASKS]
 
 
 def _split_of(path: Path, root: Path) -> str | None:

@@ -65,9 +65,8 @@ def _claim_pictures(runner: SafeRunner, plan: Plan, loop: str, folder: Path) -> 
     infos = list(map(dataset.get_data_info, range(len(dataset))))
     names = [picture_name(info["img_id"], info["img_path"]) for info in infos]
     runner.directory.claim_too(Output(folder, names, [info["img_path"] for info in infos]))
-    runner.register_hook(
-        PictureHook(folder, loader_in(plan.cfg[f"{loop}_dataloader"]).ignores_exif)
-    )
+    loader = loader_in(plan.cfg[f"{loop}_dataloader"])
+    runner.register_hook(PictureHook(folder, loader.ignores_exif))
 
 
 @quiet_reading()

@@ -80,11 +80,8 @@ class TriNetEngine(Engine):
         report = dict(triplet=loss.item(), distance=distance.item())
         if scores is not None:
             parts = scores if isinstance(scores, list) else [scores]
-            entropy = F.cross_entropy(
-                torch.cat(parts),
-                labels.repeat(len(parts)),
-                label_smoothing=self.loss.label_smoothing,
-            )
+            targets, smoothing = labels.repeat(len(parts)), self.loss.label_smoothing
+            entropy = F.cross_entropy(torch.cat(parts), targets, label_smoothing=smoothing)
             loss = loss + self.loss.cross_entropy * entropy
             report["cross_entropy"] = entropy.item()
         if not self.overflow.can_go_on(loss, self.step + 1):

@@ -86,16 +86,10 @@ def plain_loader(crops: list[Crop], read: Callable, data: Data) -> DataLoader:
 
 def _augmentation(data: Data) -> Callable:
     """Build the augmentation. Unlike torchreid's, it always crops, and erases with the mean."""
-    return transforms.Compose(
-        [
-            transforms.Resize(data.size),
-            transforms.RandomCrop(data.size, padding=data.size[0] // 25, padding_mode="edge"),
-            transforms.RandomHorizontalFlip(),
-            transforms.ToTensor(),
-            _NORMALIZE,
-            transforms.RandomErasing(data.erasing, scale=(0.02, 0.4), value=0),
-        ]
-    )
+    crop = transforms.RandomCrop(data.size, padding=data.size[0] // 25, padding_mode="edge")
+    erase = transforms.RandomErasing(data.erasing, scale=(0.02, 0.4), value=0)
+    moves = [transforms.Resize(data.size), crop, transforms.RandomHorizontalFlip()]
+    return transforms.Compose([*moves, transforms.ToTensor(), _NORMALIZE, erase])
 
 
 class TripletDataManager(DataManager):

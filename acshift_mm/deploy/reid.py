@@ -1,42 +1,75 @@
 """What ``load``, ``infer`` and ``export`` do with a re-ID model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import tee
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
 from mmengine.config import Config
+from PIL.Image import Image
 from torch import Tensor, nn
 
-from ...checkpoint.known_weights import RGB
-from ...config.job import Job
-from ...config.loading import section
-from ...data.given_images import Picture
-from ...data.image_check import check_images, spread
-from ...data.image_files import list_images
-from ...data.images import read_image, to_bgr
-from ...data.video import is_video
-from ...errors import InputError
-from ...files import write_json
-from ...messages import say
-from ...output import Output
-from ...saved.model import SavedModel
-from ...tasks.reid.crops import Crop
-from ...tasks.reid.folders import named_crop, read_splits
-from ...tasks.reid.matches import PICTURE, PICTURE_ROWS, draw, final_rows, is_not_scored, nearest
-from ...tasks.reid.model import trained_model
-from ...tasks.reid.settings import Data, Evaluation
-from ..exportable import Exportable
-from ..inference import Inference
-from ..metadata import pixel_notes
-from ..runtime import OnnxNetwork
-from .predictor import Embedder
+from ..checkpoint.known_weights import RGB
+from ..config.job import Job
+from ..config.loading import section
+from ..data.given_images import Picture, to_rgb_image
+from ..data.image_check import check_images, spread
+from ..data.image_files import list_images
+from ..data.images import read_image, to_bgr
+from ..data.video import is_video
+from ..errors import InputError
+from ..files import write_json
+from ..messages import say
+from ..output import Output
+from ..saved.model import SavedModel
+from ..tasks.reid import matches as ranking
+from ..tasks.reid.crops import Crop
+from ..tasks.reid.folders import named_crop, read_splits
+from ..tasks.reid.loaders import plain_transform
+from ..tasks.reid.model import ReidModel, trained_model
+from ..tasks.reid.settings import Data, Evaluation
+from .exportable import Exportable
+from .inference import Inference
+from .metadata import pixel_notes
+from .predictor import Predictor
+from .runtime import OnnxNetwork
 
 FLAGS = ("gallery", "top_k")
 _EMBEDDINGS, _MATCHES = "embeddings.npz", "matches.json"
 # Data workers pay only from so many images on, and start anew for each such chunk.
 _CHUNK = 1024
+
+
+def _read(pictures: Sequence[Picture], index: str) -> Image:
+    return to_rgb_image(pictures[int(index)])
+
+
+class Embedder(Predictor[np.ndarray]):
+    """A re-ID model that gives each image an embedding, to compare by Euclidean distance."""
+
+    def __init__(self, cfg: Config, saved: SavedModel, device: str, workers: int = 0) -> None:
+        self.data = replace(section(Data, cfg, "data"), workers=workers)
+        self.model, self.classes = trained_model(cfg, saved, device), []
+        self.device = device
+
+    def network_input(self, picture: Picture) -> Tensor:
+        return plain_transform(self.data)(to_rgb_image(picture))[None]
+
+    def backbone_input(self, picture: Picture) -> Tensor:
+        return cast(ReidModel, self.model).backbone_input(self.network_input(picture))
+
+    def embed(self, pictures: Sequence[Picture]) -> Tensor:
+        crops = [Crop(str(index), 0, 0) for index in range(len(pictures))]
+        return ranking.embed(
+            self.model, crops, partial(_read, pictures), self.data, False, self.device
+        )
+
+    def predict(self, pictures: Sequence[Picture]) -> list[np.ndarray]:
+        return list(self.embed(pictures).numpy())
 
 
 def _same_file(a: Crop, b: Crop) -> bool:
@@ -65,15 +98,13 @@ def infer(cfg: Config, saved: SavedModel, request: Inference, device: str) -> No
     folder, groups = request.out_dir, (request.images, list_images(request.gallery))
     query, gallery = ([named_crop(p) or Crop(str(p), 0, 0) for p in paths] for paths in groups)
     check_images(images := [crop.name for crop in query + gallery], decode=True)
-    with Output(folder, [_EMBEDDINGS, _MATCHES, PICTURE], images) as output:
+    with Output(folder, [_EMBEDDINGS, _MATCHES, ranking.PICTURE], images) as output:
         workers = section(Data, cfg, "data").workers if len(images) > _CHUNK else 0
-        queries = _write_embeddings(
-            model := Embedder(cfg, saved, device, workers), groups[0], output
-        )
+        model = Embedder(cfg, saved, device, workers)
+        queries = _write_embeddings(model, groups[0], output)
         if gallery:
-            rows = final_rows(
-                queries, model.embed(groups[1]), section(Evaluation, cfg, "evaluation")
-            )
+            settings = section(Evaluation, cfg, "evaluation")
+            rows = ranking.final_rows(queries, model.embed(groups[1]), settings)
             _write_matches(rows, query, gallery, request)
 
 
@@ -84,15 +115,16 @@ def _write_matches(
     first, every = tee(chunks)
     drawn = None
     if all(named_crop(Path(crop.name)) for crop in query + gallery):
-        drawn = nearest(first, query[:PICTURE_ROWS], gallery, request.top_k, is_not_scored)
+        shown = query[: ranking.PICTURE_ROWS]
+        drawn = ranking.nearest(first, shown, gallery, request.top_k, ranking.is_not_scored)
     del first  # Or it would hold every chunk.
-    matches = nearest(every, query, gallery, request.top_k, _same_file)
+    matches = ranking.nearest(every, query, gallery, request.top_k, _same_file)
     results = [
         dict(query=crop.name, matches=[dict(image=c.name, distance=d) for c, d in found])
         for crop, found in matches
     ]
     write_json(folder / _MATCHES, results)
-    draw(drawn or matches, read_image, folder / PICTURE, labelled=bool(drawn))
+    ranking.draw(drawn or matches, read_image, folder / ranking.PICTURE, labelled=bool(drawn))
     say(f"matches.json and matches.jpg are in {folder}")
     if not drawn:
         say("To have right and wrong matches marked, name all images IDENTITY_cCAMERA…")
@@ -109,14 +141,12 @@ def from_onnx(cfg: Config, network: OnnxNetwork) -> nn.Module:
 def exportable(cfg: Config, saved: SavedModel) -> Exportable:
     size = section(Data, cfg, "data").size
     # The model converts its input to what its backbone wants.
-    notes = pixel_notes(RGB) | dict(
-        resize=dict(size=size, interpolation="bilinear", antialias=True)
-    )
+    resize = dict(size=size, interpolation="bilinear", antialias=True)
+    notes = pixel_notes(RGB) | dict(resize=resize)
     config = dict(task="reid", model=cfg.model, data=dict(size=size))
     config["evaluation"] = cfg.get("evaluation")
-    return Exportable(
-        trained_model(cfg, saved, "cpu"), ["embeddings"], notes, Config(config).to_dict()
-    )
+    model = trained_model(cfg, saved, "cpu")
+    return Exportable(model, ["embeddings"], notes, Config(config).to_dict())
 
 
 def training_images(cfg: Config, job: Job, count: int) -> list[Picture]:

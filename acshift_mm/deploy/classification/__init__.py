@@ -1,1 +1,0 @@
-"""Classifiers on images, in PyTorch and in ONNX."""

@@ -1,1 +1,0 @@
-"""Re-ID models on images, in PyTorch and in ONNX."""
