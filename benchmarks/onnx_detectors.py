@@ -47,13 +47,10 @@ def trained(name: str, root: Path, folder: Path) -> Path:
     return checkpoint
 
 
-def at_scale(name: str, scale: tuple[int, int], folder: Path) -> Path:
-    cfg = load_config(folder / name / f"{name}.py")
-    for step in dicts_in(cfg.test_dataloader):
-        if "scale" in step:
-            step.scale = scale
-    cfg.dump(path := folder / "at_scale.py")
-    return path
+def at_scale(name: str, scale: tuple[int, int], folder: Path) -> dict[str, object]:
+    steps = load_config(folder / name / f"{name}.py").test_dataloader.dataset.pipeline
+    resize = next(number for number, step in enumerate(steps) if "scale" in step)
+    return {f"test_dataloader.dataset.pipeline.{resize}.scale": scale}
 
 
 def compare(name: str, checkpoint: Path, photos: list[Path], folder: Path) -> str:
@@ -61,9 +58,11 @@ def compare(name: str, checkpoint: Path, photos: list[Path], folder: Path) -> st
         export(Export(str(checkpoint), exported, whole_model=True))
     counts, rows = np.zeros(2, int), []
     for number, scale in enumerate(SCALES):
-        config, chosen = at_scale(name, scale, folder), photos[number * PHOTOS :][:PHOTOS]
-        results = (acshift_mm.load(m, config, score_thr=0)(chosen) for m in (checkpoint, exported))
-        for expected, actual in zip(*results, strict=True):
+        options, chosen = at_scale(name, scale, folder), photos[number * PHOTOS :][:PHOTOS]
+        models = (
+            acshift_mm.load(m, score_thr=0, cfg_options=options) for m in (checkpoint, exported)
+        )
+        for expected, actual in zip(*(model(chosen) for model in models), strict=True):
             counts += len(expected), len(actual)
             for index, box in enumerate(expected.boxes):
                 apart = np.abs(actual.boxes - box).max(1)

@@ -1,8 +1,8 @@
 # The baseline: mmdet's Mask R-CNN-FPN with ResNet-50, the 1x schedule and frozen norms.
 #
 # Two things are not the ACNet paper's. The starting weights are timm's "a1" ResNet-50, which give
-# a better detector than torchvision's. They are ten times larger, so SGD would barely move them,
-# and the optimiser is the AdamW that mmdet pairs with them in configs/resnet_strikes_back.
+# a better detector than torchvision's. The optimiser is the AdamW that mmdet pairs with them in
+# configs/resnet_strikes_back.
 _base_ = "mmdet::mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py"
 
 custom_imports = dict(imports=["acshift_mm"])

@@ -15,11 +15,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_either("--whole-model", action="store_true", help="a detector with its heads and NMS")
     add_either("--backbone-only", action="store_true", help="leave out any head")
     add("--int8", action="store_true", help="quantise, and print the score before and after")
-    add(
-        "--max-loss", type=options.fraction, help="of its score, what int8 may lose (default: 0.02)"
-    )
+    add("--max-loss", type=options.fraction, help="the score that int8 may lose (default: 0.02)")
     add("--data-root", type=Path, metavar="DIR", help="for --int8: the data set, as for train")
     options.add_vouching_config(parser)
+    options.add_cfg_options(parser)
     options.add_device(parser, "cpu; the file is checked against PyTorch there")
     options.add_coco_options(parser)
 
@@ -28,4 +27,4 @@ def run(arguments: argparse.Namespace) -> None:
     from ..deploy.export import Export, export
 
     data = replace(options.job_from(arguments), config="", checkpoint=None, device=None)
-    export(options.from_flags(Export, arguments, data=data))
+    export(options.from_flags(Export, arguments, data=replace(data, cfg_options={})))

@@ -3,7 +3,14 @@
 import argparse
 from pathlib import Path
 
-from .options import add_device, add_vouching_config, fraction, from_flags, positive
+from .options import (
+    add_cfg_options,
+    add_device,
+    add_vouching_config,
+    fraction,
+    from_flags,
+    positive,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--gallery", nargs="+", type=Path, default=[], help="re-ID: images to find matches in")
     add("--top-k", type=positive, default=10, help="the most results per image (default: 10)")
     add_vouching_config(parser)
+    add_cfg_options(parser)
     add_device(parser)
 
 

@@ -15,10 +15,8 @@ def check_before_loading(check: Callable[[nn.Module, dict[str, Tensor]], None]) 
 
     @wraps(original)
     def load(module: nn.Module, state_dict: dict, *args: object, **kwargs: object) -> None:
-        check(
-            module.get_submodule("module" if checkpoint.is_model_wrapper(module) else ""),
-            state_dict,
-        )
+        inner = "module" if checkpoint.is_model_wrapper(module) else ""
+        check(module.get_submodule(inner), state_dict)
         original(module, state_dict, *args, **kwargs)
 
     checkpoint.load_state_dict = load

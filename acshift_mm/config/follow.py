@@ -18,7 +18,7 @@ from ..saved.pipeline import is_image_step, pipeline_holders, steps_of
 from ..saved.vetting import UnlistedError
 from ..tree import Settings
 from .editor import ConfigEditor
-from .loading import load_config, path_of, task_name
+from .loading import apply_options, load_config, path_of, task_name
 from .preprocessing import set_preprocessing
 from .swap import carries_over, drop_groups, replace_backbone
 
@@ -133,19 +133,24 @@ def follow_network(editor: ConfigEditor, saved: SavedModel) -> None:
     set_preprocessing(editor, saved.record.preprocessing, f"as in {source}")
 
 
-def config_for(saved: SavedModel, named: str | Path | None, *sections: str) -> Config:
+def config_for(
+    saved: SavedModel, named: str | Path | None, *sections: str, options: Settings | None = None
+) -> Config:
     """Return the config that runs ``saved``: its own, or the user's made to give its outputs.
 
     Args:
         saved: The model.
         named: The user's config, which vouches for what is not on the safe list.
         *sections: What is needed of the stored config beside the model and its test pipeline.
+        options: As from ``--cfg-options``, the only way to change the outputs.
     """
+    cfg = load_config(named) if named else saved.config(*sections)
+    saved.restrict(cfg, [key for key in options or () if key.startswith("model")])
     if not named:
-        return saved.config(*sections)
-    editor = ConfigEditor(load_config(named))
-    saved.refuse_other_task(task_name(editor.cfg))
-    follow_outputs(editor, saved)
+        apply_options(cfg, options or {})
+        return cfg
+    saved.refuse_other_task(task_name(cfg))
+    follow_outputs(editor := ConfigEditor(cfg, options), saved)
     for change in editor.changes:
         say(change)
-    return editor.cfg
+    return cfg

@@ -9,6 +9,7 @@ from ..errors import InputError
 from ..messages import say
 from ..output import Output
 from ..saved.model import SavedModel
+from ..tree import Settings
 from .share import SHARED_FILES, share
 
 
@@ -24,6 +25,7 @@ class Export:
     int8: bool = False
     max_loss: float | None = None
     config: str | None = None
+    cfg_options: Settings = field(default_factory=dict)
     device: str | None = None
     # Only its flags for data count.
     data: Job = field(default_factory=lambda: Job(""))
@@ -31,7 +33,7 @@ class Export:
 
 def _check_flags(request: Export, out: Path) -> None:
     if request.format == "safetensors":
-        if given := [name for name in ("backbone_only", "int8") if getattr(request, name)]:
+        if given := [n for n in ("backbone_only", "int8", "cfg_options") if getattr(request, n)]:
             raise InputError(f"--{given[0].replace('_', '-')} applies only to --format onnx.")
         if out.is_file() or out.suffix.lower() in (".onnx", ".safetensors", ".pth"):
             raise InputError(f"For safetensors --out must name a folder, and is {out}.")

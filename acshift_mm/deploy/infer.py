@@ -31,7 +31,7 @@ def infer(request: Inference) -> None:
         raise InputError(f"There is no image outside --out-dir {request.out_dir}.")
     saved = open_model(request.checkpoint)
     choose_device(device := available_device(request.device or saved.device))
-    task = deployed(cfg := config_for(saved, request.config))
+    task = deployed(cfg := config_for(saved, request.config, options=request.cfg_options))
     usual = Inference("", [], Path())
     given = {flag: getattr(request, flag) != getattr(usual, flag) for flag in _TASK_FLAGS}
     refuse_flags(task_name(cfg), list(filter(given.get, given)), task.FLAGS)

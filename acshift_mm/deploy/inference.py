@@ -28,6 +28,7 @@ class Inference:
     images: list[Path]
     out_dir: Path
     config: str | None = None
+    cfg_options: Settings = field(default_factory=dict)
     score_thr: float | None = None
     gallery: list[Path] = field(default_factory=list)
     top_k: int = 10

@@ -29,8 +29,6 @@ from .tasks import deployed
 
 # Of the training images, so many set the ranges of int8. A backbone is measured on a few more.
 _CALIBRATED, _MEASURED, _CROP_SIDE = 64, 8, 224
-
-
 # Of its score, what a file may lose unless the user allows more.
 _MAX_LOSS = 0.02
 

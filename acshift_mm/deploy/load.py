@@ -8,17 +8,15 @@ from ..config.follow import config_for
 from ..engine.device import available_device
 from ..errors import InputError
 from ..saved.model import SavedModel
+from ..tree import Settings
 from .predictor import Predictor
 from .tasks import deployed
 
 
 def open_model(source: str | Path) -> SavedModel:
     """Read a checkpoint, a shared folder or an ONNX file, without what only resuming needs."""
-    if (
-        (urlparse(str(source)).path if "://" in str(source) else str(source))
-        .lower()
-        .endswith(".onnx")
-    ):
+    name = urlparse(str(source)).path if "://" in str(source) else str(source)
+    if name.lower().endswith(".onnx"):
         from .onnx_model import OnnxModel  # It needs the onnx extra.
 
         return OnnxModel(source)
@@ -32,6 +30,7 @@ def load(
     config: str | Path | None = None,
     device: str | None = None,
     score_thr: float | None = None,
+    cfg_options: Settings | None = None,
 ) -> Predictor:
     """Return a detector, a classifier or a re-ID model, ready to be called on images.
 
@@ -46,6 +45,7 @@ def load(
             one, and for an ONNX file the CPU.
         score_thr: A detector reports the objects that score above this. By default 0.3, or the
             model's own threshold if that is higher.
+        cfg_options: Settings to change, under the dotted names that ``--cfg-options`` takes.
 
     Example:
         >>> model = load("detector.pth")
@@ -58,9 +58,7 @@ def load(
         raise InputError(f"score_thr={score_thr} is not between 0 and 1.")
     with explained_imports():
         saved = open_model(checkpoint)
-        cfg, device = (
-            config_for(saved, config),
-            available_device(str(device) if device else saved.device),
-        )
+        cfg = config_for(saved, config, options=cfg_options)
+        device = available_device(str(device) if device else saved.device)
         with saved.building():
             return deployed(cfg).predictor(cfg, saved, device, score_thr)

@@ -46,9 +46,8 @@ def _metadata(saved: SavedModel, cfg: Config | None, exportable: Exportable) -> 
     texts = {key: json.dumps(value) for key, value in notes.items()}
     if not (cfg and exportable.config):
         return texts
-    record = public_record(
-        saved, replace(record_of(cfg, notes.get("classes", [])), config=exportable.config)
-    )
+    record = replace(record_of(cfg, notes.get("classes", [])), config=exportable.config)
+    record = public_record(saved, record)
     for part in dicts_in(vars(record)):
         part.pop("init_cfg", None)
     return texts | {META_KEY: to_header(with_record(public_meta(saved), record.stored()))}
@@ -57,8 +56,9 @@ def _metadata(saved: SavedModel, cfg: Config | None, exportable: Exportable) -> 
 def ship(saved: SavedModel, request: "Export") -> bytes:
     """Return the checked file."""
     require_pytorch("2.6")
-    is_backbone = saved.record.distillation and not (request.config or request.whole_model)
-    cfg = None if is_backbone else config_for(saved, request.config, *SCORING * request.int8)
+    named, options, sections = request.config, request.cfg_options, SCORING * request.int8
+    is_backbone = saved.record.distillation and not (named or options or request.whole_model)
+    cfg = None if is_backbone else config_for(saved, named, *sections, options=options)
     exportable = _exportable(saved, cfg, request)
     whole = bool(exportable.config)
     inputs = calibration_inputs(saved, cfg, request.data, whole) if request.int8 else []

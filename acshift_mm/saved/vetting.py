@@ -84,9 +84,8 @@ class Vetting:
             if _is_dropped(key, value, where):
                 continue
             if key in types:
-                if not (
-                    types[key] or any(self._names({key: value}) <= self._names(n) for n in twins)
-                ):
+                is_own = any(self._names({key: value}) <= self._names(n) for n in twins)
+                if not (types[key] or is_own):
                     raise self._unlisted(place, value)
                 kept[key] = types[key] or value
             elif key == "_scope_" and value == self.library:

@@ -61,10 +61,8 @@ def names_and_colours(cfg: Config, saved: SavedModel) -> Settings:
     count = len(saved.classes) or head_size(cfg.model)
     configured = metainfo_of(cfg, count, DATASETS)
     count = max(count, head_size(cfg.model)) if saved.record.config else count
-    classes, stored = (
-        classes_for_inference(saved, configured, count),
-        saved.checkpoint.meta.get("dataset_meta"),
-    )
+    classes = classes_for_inference(saved, configured, count)
+    stored = saved.checkpoint.meta.get("dataset_meta")
     sources = (configured, stored if isinstance(stored, dict) else {})
     palettes = (palette_for(classes, each.get("palette"), each.get("classes")) for each in sources)
     return dict(classes=classes, palette=next(filter(None, palettes), "random"))

@@ -27,10 +27,8 @@ def fit_caps(plan: Plan, loop: str, files: list[CocoFile]) -> list[str]:
     )
     most = max(Counter(key[:2] for key in per_class.elements()).values())
     for metric in metrics:
-        option, cap = (
-            f"{path_of(cfg, metric)}proposal_nums",
-            detection_cap(metric.get("proposal_nums")),
-        )
+        option = f"{path_of(cfg, metric)}proposal_nums"
+        cap = detection_cap(metric.get("proposal_nums"))
         if (crowd := max(per_class.values())) > cap and metric.get("proposal_nums"):
             warnings.append(
                 f"Warning: AP counts {cap} detections per image and class, and an image has "
