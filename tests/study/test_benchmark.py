@@ -59,15 +59,16 @@ def test_peers_compute_the_same_maps_when_folded(names):
     assert relative_error(peer(x), ours(x)) < 1e-4
 
 
-def test_inside_mask_rcnn_the_stages_that_train_and_the_heads_get_gradients():
+@pytest.mark.parametrize("name", ["shift4c_r50", "mmdet:resnet18"])
+def test_inside_mask_rcnn_the_stages_that_train_and_the_heads_get_gradients(name):
     settings = dict(mask_rcnn=True, amp=False, compiled=False, layout=torch.channels_last)
-    step = Step(Contender.parse("shift4c_r50"), (1, 3, 64, 64), training=True, **settings)
+    step = Step(Contender.parse(name), (1, 3, 64, 64), training=True, **settings)
     step()
     state = step.optimizer.state
     moved = {n: state[p]["momentum_buffer"] for n, p in step.model.named_parameters() if p in state}
-    assert not any(name.startswith("backbone.layer1") for name in moved)
-    for name in ("backbone.layer2.0.conv1.weight", "roi_head.mask_head.conv_logits.weight"):
-        assert 0 < moved[name].norm() < torch.inf
+    assert not any(key.startswith("backbone.layer1") for key in moved)
+    for key in ("backbone.layer2.0.conv1.weight", "roi_head.mask_head.conv_logits.weight"):
+        assert 0 < moved[key].norm() < torch.inf
 
 
 def test_a_run_leaves_json_and_a_plot(tmp_path):

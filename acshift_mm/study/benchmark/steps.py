@@ -47,7 +47,8 @@ def build_detector(backbone: nn.Module, training: bool) -> Any:
     init_default_scope("mmdet")
     settings = load_config("mask_rcnn_r50_fpn.py").model
     settings.backbone.init_cfg = None
-    stages = backbone.eval()(torch.zeros(1, 3, 32, 32))
+    backbone.eval()  # mmdet's ResNet returns nothing from it.
+    stages = backbone(torch.zeros(1, 3, 32, 32))
     settings.neck.in_channels = [maps.shape[1] for maps in stages]
     settings.test_cfg.rcnn.score_thr = 0.0  # Every contender then draws 100 masks.
     torch.manual_seed(0)
