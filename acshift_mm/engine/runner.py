@@ -251,6 +251,7 @@ class SafeRunner(Runner):
         self,
         out_dir: str,
         filename: str,
+        file_client_args: Settings | None = None,
         save_optimizer: bool = True,
         save_param_scheduler: bool = True,
         meta: Settings | None = None,
@@ -268,10 +269,8 @@ class SafeRunner(Runner):
             dataset_meta=getattr(self.train_dataloader.dataset, "metainfo", None),
         )
         if self.plan and self.plan.classes:
-            meta["dataset_meta"] = {
-                **(meta["dataset_meta"] or {}),
-                "classes": tuple(self.plan.classes),
-            }
+            classes = tuple(self.plan.classes)
+            meta["dataset_meta"] = dict(meta["dataset_meta"] or {}, classes=classes)
         content: Settings = dict(meta=meta, state_dict=self.bare_model.state_dict())
         content["message_hub"] = without_history(self.message_hub.state_dict())
         if save_optimizer:
