@@ -25,8 +25,9 @@ def pytest_addoption(parser):
     parser.addoption("--device", help="for tests/device, which then compile with Inductor too")
 
 
-def pytest_collection_finish():
-    """mmengine collects garbage for each data set, and would search every imported module."""
+@pytest.fixture(autouse=True, scope="module")
+def _frozen_heap():
+    """mmengine collects garbage for each data set, and would search all that was ever imported."""
     gc.collect()
     gc.freeze()
 

@@ -101,21 +101,20 @@ def test_a_checkpoint_knows_its_data_and_a_shared_config_runs(model, tmp_path):
         assert scores(tmp_path) == scores(model.work)
 
 
-@pytest.mark.parametrize("named", [False, True], ids=["alone", "with its config"])
-def test_options_change_the_outputs(named, tmp_path, capsys):
+def test_options_change_the_outputs(tmp_path, capsys):
     pytest.importorskip("onnxscript")
     shutil.unpack_archive(RELEASED / "files/data.zip", tmp_path)
     checkpoint, photo = RELEASED / "files/detection/epoch_20.pth", next(tmp_path.rglob("val_*.png"))
-    config = RELEASED / "configs/detection.py" if named else None
     size, cap = "test_dataloader.dataset.pipeline.1.scale", "model.test_cfg.rcnn.max_per_img"
-    changed = acshift_mm.load(checkpoint, config, score_thr=0, cfg_options={size: (96, 96), cap: 2})
+    changed = acshift_mm.load(checkpoint, score_thr=0, cfg_options={size: (96, 96), cap: 2})
     assert changed.network_input(photo).shape[2:] == (96, 96)
-    assert len(acshift_mm.load(checkpoint, config, score_thr=0)(photo)) > len(changed(photo)) == 2
+    assert len(acshift_mm.load(checkpoint, score_thr=0)(photo)) > len(changed(photo)) == 2
 
-    flags = [*["--config", config] * named, "--cfg-options", f"{size}=(96,96)", f"{cap}=2"]
+    flags = ["--cfg-options", f"{size}=(96,96)", f"{cap}=2"]
+    named = ["--config", RELEASED / "configs/detection.py", *flags]
     assert cli("export", checkpoint, "--whole-model", "--out", tmp_path / "a.onnx", *flags) == 0
     infer = [photo, "--score-thr", 0, "--out-dir", tmp_path / "out"]
-    for model, more in ((checkpoint, flags), (tmp_path / "a.onnx", [])):
+    for model, more in ((checkpoint, flags), (checkpoint, named), (tmp_path / "a.onnx", [])):
         assert cli("infer", model, *infer, *more) == 0
         found = read_json(tmp_path / "out/predictions.json")[0]["objects"]
         assert [each["score"] for each in found] == pytest.approx(changed(photo).scores, abs=1e-4)

@@ -56,7 +56,9 @@ def test_contenders_have_their_own_weights_and_options(
     ]
     warm = ["--contender", "warm", "backbone=resnet50", f"weights={teacher_file}"]
     assert cli(*flags, *warm, "schedule.steps=3") == 0
-    assert "same against acnet_r50: mAP +0.000, 95% interval +0.000 to" in capsys.readouterr().out
+    same = table(tmp_path)[1]
+    assert float(same["mAP gain low"]) < float(same["mAP gain"]) == 0 < float(same["mAP gain high"])
+    assert "same against acnet_r50: mAP +0.000, 95% interval" in capsys.readouterr().out
     run = read_json(tmp_path / "warm/seed1/metrics.json")
     assert (run["steps"], run["seed"], run["starting_weights"]) == (3, 1, str(teacher_file))
     # Each of the 8 test identities has two queries.
