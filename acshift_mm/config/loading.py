@@ -1,6 +1,7 @@
 """Find a config by path or by name, and walk through it."""
 
 import difflib
+import re
 from collections.abc import Mapping
 from dataclasses import fields
 from importlib.util import find_spec
@@ -12,7 +13,7 @@ from mmengine.config import Config, ConfigDict
 from ..compat.missing_libraries import remedy
 from ..errors import InputError, format_list
 from ..saved.record import TASK_LIBRARIES
-from ..tree import paths_in
+from ..tree import dicts_in, paths_in
 
 T = TypeVar("T")
 LIBRARIES = ("mmdet", "mmpretrain")
@@ -20,6 +21,8 @@ LIBRARIES = ("mmdet", "mmpretrain")
 _PACKAGE = Path(__file__).resolve().parents[1]
 # Inside the package in a wheel, and beside it in a checkout.
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+# Functions of the same names hide these modules, so mmengine cannot find a class through them.
+_HIDDEN_LOSS = re.compile(r"(mmdet\.models\.losses)\.(?:\w+_l1|iou|mse)_loss(\.\w+)")
 
 
 def library_configs(library: str) -> Path | None:
@@ -58,7 +61,11 @@ def load_config(name: str | Path) -> Config:
     if "model" not in cfg:
         raise InputError(f"{path} defines no model, so it is not a whole config.")
     # In the pure-Python style, types are imported lazily and cannot be copied or printed.
-    return Config(cfg.to_dict(), cfg.text, str(path))
+    cfg = Config(cfg.to_dict(), cfg.text, str(path))
+    for part in dicts_in(cfg.model):
+        if hidden := _HIDDEN_LOSS.fullmatch(str(part.get("type"))):
+            part["type"] = "".join(hidden.groups())
+    return cfg
 
 
 def apply_options(cfg: Config, options: Mapping[str, Any]) -> None:

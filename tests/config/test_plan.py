@@ -7,6 +7,7 @@ from mmengine.config import Config
 from acshift_mm import PlainResNet
 from acshift_mm.checkpoint import read
 from acshift_mm.config.job import Job
+from acshift_mm.config.loading import load_config
 from acshift_mm.config.plan import make_plan, place_run
 from acshift_mm.errors import InputError
 from acshift_mm.saved.differences import differences
@@ -73,3 +74,13 @@ def test_differences_are_the_options_that_turn_one_config_into_the_other(before,
     cfg = Config(before)
     cfg.merge_from_dict({each.key: each.now for each in differences(before, now)})
     assert cfg.to_dict() == now
+
+
+@pytest.mark.parametrize("path", ["smooth_l1_loss.L1Loss", "iou_loss.GIoULoss", "ghm_loss.GHMR"])
+def test_a_pure_python_config_may_import_a_loss_from_its_module(path, tmp_path):
+    from mmdet.registry import MODELS
+
+    module, name = path.split(".")
+    text = f"from mmdet.models.losses.{module} import {name}\nmodel = dict(loss=dict(type={name}))"
+    (config := tmp_path / "pure.py").write_text(text)
+    assert type(MODELS.build(load_config(config).model.loss)).__name__ == name
