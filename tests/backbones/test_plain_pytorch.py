@@ -18,7 +18,8 @@ def narrow(name, **arguments):
 
 @pytest.mark.parametrize("name", [*NAMES, "shift4c_r50"])
 def test_torchvision_extracts_features(name):
-    backbone, x = narrow(name, with_cp=True, drop_path_rate=0.1), torch.randn(2, 3, 40, 24)
+    rate = 0.1 if torch.__version__ >= "2.2" else 0  # PyTorch 2.1 cannot trace mmcv's DropPath.
+    backbone, x = narrow(name, with_cp=True, drop_path_rate=rate), torch.randn(2, 3, 40, 24)
     extractor = create_feature_extractor(backbone, ["layer1", "layer2", "layer2.0.conv2"])
     found = extractor(x)
     assert relative_error([found["layer1"], found["layer2"]], backbone(x)) < 1e-4

@@ -7,6 +7,7 @@ import sys
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -102,9 +103,10 @@ def test_a_users_own_part_needs_their_config(
     content, image = opened(classifier), patterns / "val/rings/000.png"
     content["meta"]["acshift_mm"]["config"]["model"]["neck"]["type"] = "MyNeck"
     torch.save(content, path := tmp_path / "own.pth")
-    for command in (["infer", path, image], ["test", path], ["export", path]):
-        out = dict(infer="--out-dir", test="--work-dir", export="--out")[command[0]]
-        assert cli(*command, out, tmp_path / "out.onnx") == 1
+    commands = [["infer", path, image, "--out-dir"], ["test", path, "--work-dir"]]
+    commands += [["export", path, "--out"]] * bool(find_spec("onnxscript"))
+    for command in commands:
+        assert cli(*command, tmp_path / "out.onnx") == 1
         assert re.fullmatch(
             "error: .*model.neck.type='MyNeck'.*--config.\n", capsys.readouterr().err
         )
