@@ -56,7 +56,7 @@ class SafeRunner(Runner):
 
     _has_loaded: bool
     _seeds_batches = False
-    _last_hook = ""
+    _last_hook = _last_start = ""
 
     def __init__(
         self,
@@ -86,6 +86,13 @@ class SafeRunner(Runner):
         build = partial(cls, directory=directory, saved=plan.saved, plan=plan)
         # mmengine's own choice of the arguments in a config.
         return Runner.from_cfg.__func__(build, plan.cfg)
+
+    def setup_env(self, env_cfg: Settings) -> None:
+        """Start in a new second. Two runs of a process with one timestamp would share their log."""
+        while time.strftime("%Y%m%d_%H%M%S") == SafeRunner._last_start:
+            time.sleep(0.05)
+        super().setup_env(env_cfg)
+        SafeRunner._last_start = self.timestamp
 
     def hook(self, kind: type[AnyHook]) -> AnyHook:
         return next(hook for hook in self.hooks if isinstance(hook, kind))

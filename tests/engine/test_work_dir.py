@@ -56,6 +56,12 @@ def test_a_second_training_moves_the_first_aside_and_leaves_other_files(classify
     assert WorkDir(work / "earlier_1").last_checkpoint() == work / "earlier_1/epoch_2.pth"
 
 
+def test_runs_in_quick_succession_each_keep_their_log(classify, finished, tmp_path):
+    for _ in range(4):
+        assert classify(tmp_path, finished / "epoch_1.pth", command="test") == 0
+    assert len(list(tmp_path.glob("*/*.log"))) == 4
+
+
 def test_a_test_moves_only_the_scores_aside(classify, work, finished, capsys):
     assert classify(work, work / "epoch_1.pth", command="test") == 0
     assert "earlier_1" in capsys.readouterr().out
