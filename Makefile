@@ -49,6 +49,6 @@ $(CLASSIC)/installed:
 	$(CONDA) create -y -p $(CLASSIC) --override-channels -c conda-forge \
 		python=3.10 mmcv=2.1.0 torchvision "numpy<2" pip
 	$(CLASSIC)/bin/pip install mmdet mmpretrain "opencv-python-headless<4.12" "numpy<2" \
-		"setuptools<81" pytest hypothesis
+		"setuptools<81" av pytest hypothesis
 	$(CLASSIC)/bin/pip install -e .
 	touch $@
