@@ -29,6 +29,8 @@ def remedy(error: ImportError) -> str | None:
         return f"OpenCV needs libGL, which this machine lacks. Run: {HEADLESS_OPENCV}"
     if error.name == "pkg_resources":
         return 'mmengine needs pkg_resources. Run: pip install "setuptools<81"'
+    if error.name == "av":  # Its extra would put mmcv-lite over a compiled mmcv.
+        return "av is not installed, and videos need it. Run: pip install av"
     if error.name in _EXTRAS:
         extra = _EXTRAS[error.name]
         return f'{error.name} is not installed. In a clone, run: pip install ".[{extra}]"'

@@ -6,7 +6,7 @@ from pathlib import Path
 from ..config.follow import config_for
 from ..config.loading import task_name
 from ..data.image_files import list_images
-from ..data.video import is_video
+from ..data.video_names import is_video
 from ..engine.device import available_device, choose_device
 from ..errors import InputError
 from ..tasks import refuse_flags

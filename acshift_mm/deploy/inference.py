@@ -1,21 +1,30 @@
 """The arguments of ``infer``, and its files for a model that reports on each image alone."""
 
+import errno
 import json
-from collections.abc import Callable
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from PIL.Image import Image
 
 from ..data.given_images import Picture
 from ..data.image_check import check_images
-from ..data.video import Video, is_video
+from ..data.video_names import is_video
+from ..errors import InputError, format_list
 from ..files import growing_list, save_picture
 from ..messages import progress, say
 from ..output import Output, named_by
 from ..tree import Settings
+
+if TYPE_CHECKING:
+    from ..data.video import Video
 
 PREDICTIONS = "predictions.json"
 
@@ -51,30 +60,61 @@ def _names(number: int, path: Path) -> list[str]:
     ]
 
 
-def _write_video(path: Path, entry: Settings, report: Reporter) -> str:
+def _open_video(path: Path) -> "Video":
+    from ..data.video import Video  # Only videos need PyAV.
+
+    return Video(path)
+
+
+@contextmanager
+def _exit_on_sigterm() -> Iterator[None]:
+    """Make SIGTERM unwind the stack as Ctrl-C does, so that the open files are finished."""
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
+def _json_lines(path: str) -> Iterator[Callable[[Settings], None]]:
+    """Give a function that appends a line of JSON. A line that does not fit is taken back."""
+
+    def append(entry: Settings) -> None:
+        line, end = f"{json.dumps(entry)}\n".encode(), file.tell()
+        if file.write(line) < len(line):
+            file.truncate(end)
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), path)
+
+    with open(path, "wb", buffering=0) as file:
+        yield append
+
+
+def _write_video(video: "Video", entry: Settings, report: Reporter) -> str:
     """Write frame by frame, so that a long video needs no memory, and a stop keeps its part."""
-    video, results = Video(path), Path(entry["results"])
+    from ..data.video_copy import drawn_copy
+
     with (
-        results.open("w", encoding="utf-8", buffering=1) as lines,
-        video.drawn_copy(Path(entry["drawn"])) as add,
+        _exit_on_sigterm(),
+        _json_lines(entry["results"]) as append,
+        drawn_copy(video, Path(entry["drawn"])) as add,
+        closing(video.frames()) as frames,
     ):
-        for seconds, pixels in progress(video.frames(), path.name, video.count):
-            found, picture, _ = report(pixels)
-            add(picture)
-            print(json.dumps(dict(frame=entry["frames"], seconds=seconds, **found)), file=lines)
+        for frame in progress(frames, video.path.name, video.count):
+            found, picture, _ = report(frame.pixels)
+            add(picture, frame)
+            seconds = round(float(frame.time * video.time_base), 6)
+            append(dict(frame=entry["frames"], seconds=seconds, **found))
             entry["frames"] += 1
-    summary = f"{entry['frames']} frames"
-    if entry["frames"] < video.count:
-        summary += f". Warning: its header counts {video.count}, so it may be cut short or damaged"
-    return summary
+    entry["complete"] = not video.damaged
+    return f"{entry['frames']} frames{', cut short or damaged' * video.damaged}"
 
 
 def write_reports(request: Inference, raw: bool, make_reporter: Callable[[], Reporter]) -> None:
     """Check the inputs, claim the results, and then write each input's as soon as it is done."""
     folder, inputs = request.out_dir, request.images
     check_images([path for path in inputs if not is_video(path)], decode=True, raw=raw)
-    for path in filter(is_video, inputs):
-        Video(path)
+    videos = {path: _open_video(path) for path in filter(is_video, inputs)}
     names = [_names(number, path) for number, path in enumerate(inputs, 1)]
     earlier = (path.name for path in named_by(folder / PREDICTIONS, "picture", "drawn", "results"))
     with Output(folder, [PREDICTIONS, *chain(*names), *earlier], inputs) as output:
@@ -82,11 +122,11 @@ def write_reports(request: Inference, raw: bool, make_reporter: Callable[[], Rep
         output.start_writing()
         with growing_list(folder / PREDICTIONS) as append:
             for number, (path, (drawn, *lines)) in enumerate(zip(inputs, names, strict=True), 1):
-                if lines:
+                if path in videos:
                     files = dict(drawn=str(folder / drawn), results=str(folder / lines[0]))
-                    entry = dict(video=str(path), **files, frames=0)
+                    entry = dict(video=str(path), **files, frames=0, complete=False)
                     try:
-                        summary = _write_video(path, entry, report)
+                        summary = _write_video(videos[path], entry, report)
                     finally:
                         append(entry)
                 else:
@@ -95,3 +135,8 @@ def write_reports(request: Inference, raw: bool, make_reporter: Callable[[], Rep
                     append(dict(image=str(path), picture=str(folder / drawn), **results))
                 say(f"[{number}/{len(inputs)}] {path}: {summary}")
     say(f"Pictures and {PREDICTIONS} are in {folder}")
+    if damaged := [path for path, video in videos.items() if video.damaged]:
+        raise InputError(
+            f"Cut short or damaged: {format_list(damaged)}. The frames that could be read have "
+            "their results. For the rest, copy or download the video again."
+        )

@@ -20,7 +20,7 @@ from ..data.given_images import Picture, to_rgb_image
 from ..data.image_check import check_images, spread
 from ..data.image_files import list_images
 from ..data.images import read_image, to_bgr
-from ..data.video import is_video
+from ..data.video_names import is_video
 from ..errors import InputError
 from ..files import write_json
 from ..messages import say
