@@ -1,6 +1,14 @@
 """One file per upstream fault. Nothing outside this package patches another library."""
 
-from . import find_loader, mmcv_ops, package_paths, spawned_workers, telemetry
+from . import (
+    find_loader,
+    mmcv_ops,
+    multimodal_imports,
+    outside_masks,
+    package_paths,
+    spawned_workers,
+    telemetry,
+)
 from .missing_libraries import explained_imports
 
 __all__ = ["explained_imports", "install"]
@@ -12,3 +20,5 @@ def install() -> None:
     package_paths.install()
     find_loader.install()
     spawned_workers.install()
+    multimodal_imports.install()
+    outside_masks.install()
