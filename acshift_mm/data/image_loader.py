@@ -10,6 +10,7 @@ from mmengine import fileio
 from ..compat.image_loading import replace_loader
 from ..errors import ImageError
 from ..tree import Settings
+from .given_images import Reading
 from .images import read_image, to_bgr
 
 
@@ -23,6 +24,10 @@ class LoadImageFromFile(mmcv.transforms.LoadImageFromFile):
     @property
     def ignores_exif(self) -> bool:
         return self.raw or "ignore_orientation" in self.color_type
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.raw, self.ignores_exif)
 
     @property
     def remote(self) -> bool:
@@ -47,7 +52,14 @@ class LoadImageFromFile(mmcv.transforms.LoadImageFromFile):
         return pixels
 
     def from_array(self, results: Settings) -> Settings:
-        """Apply the options to ``img``, which is in BGR."""
+        """Treat ``img``, which is in BGR, as if it had been read from a file."""
+        pixels = results["img"]
+        keeps_rgb = self.imdecode_backend == "tifffile"
+        if keeps_rgb and pixels.shape[2:] in ((3,), (4,)):
+            results["img"] = np.dstack([pixels[..., 2::-1], pixels[..., 3:]])
+        return self._apply_options(results)
+
+    def _apply_options(self, results: Settings) -> Settings:
         pixels = results["img"]
         if self.color_type.startswith("grayscale") and not self.raw:
             pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY)
@@ -62,7 +74,7 @@ class LoadImageFromFile(mmcv.transforms.LoadImageFromFile):
             if self.ignore_empty:
                 return None
             raise
-        return self.from_array(results)
+        return self._apply_options(results)
 
 
 def is_loading_step(step: Settings) -> bool:

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import cv2
 from torch import Tensor
 
-from ..data.given_images import Given, Picture, given_images
+from ..data.given_images import Given, Picture, Reading, given_images
 from ..errors import ImageError
 from ..tree import Settings
 
@@ -20,12 +20,13 @@ class Predictor(ABC, Generic[Result]):
     """A trained model to call on images. ``classes`` names the labels, and is empty for re-ID."""
 
     classes: list[str]
+    _reading = Reading()
 
     def __call__(
         self, images: Given | Sequence[Given], channel_order: str = "BGR"
     ) -> Result | list[Result]:
         """Return one image's result, or a list of them for a list, folder or N×H×W×3 array."""
-        pictures, several = given_images(images, channel_order)
+        pictures, several = given_images(images, channel_order, self._reading)
         results = self.predict(pictures) if pictures else []
         return results if several else results[0]
 

@@ -16,7 +16,7 @@ from mmengine.registry import DefaultScope
 from torch import Tensor
 
 from ...compat.agnostic_nms import keep_agnostic
-from ...config.pipelines import classes_for_inference, metainfo_of, with_our_loader
+from ...config.pipelines import classes_for_inference, loader_in, metainfo_of, with_our_loader
 from ...data.given_images import Picture
 from ...saved.model import SavedModel
 from ...saved.pipeline import pipeline_of
@@ -97,6 +97,7 @@ class Detector(Predictor[Detections]):
     ) -> None:
         steps, self.score_thr = pipeline_of(cfg), _set_threshold(cfg.model, score_thr)
         with DefaultScope.overwrite_default_scope("mmdet"), saved.building():
+            self._reading = loader_in(steps).reading
             self._pipelines = [Compose(with_our_loader(steps, arrays)) for arrays in (False, True)]
         self.model = trained_detector(cfg, saved, device)
         self.dataset_meta = names_and_colours(cfg, saved)
