@@ -1,14 +1,19 @@
 """A preset as a timm model: timm's ``ResNet``, with our stages."""
 
+import inspect
+from collections.abc import Callable
 from functools import partial
 
+import torch
+from timm.layers import get_act_layer, get_norm_layer, is_scriptable
 from timm.models import ResNet, build_model_with_cfg, resolve_pretrained_cfg
 from timm.models.resnet import BasicBlock, Bottleneck
-from torch import nn
+from torch import Tensor, nn
 
 from ..checkpoint.known_weights import RGB
 from ..checkpoint.read import Checkpoint, State, read_checkpoint
 from ..errors import InputError
+from ..layers.adaptive import AdaptiveConv2d
 from ..messages import say
 from ..tree import Settings
 from .arguments import choice
@@ -25,6 +30,31 @@ _GEOMETRIES: dict[int, Settings] = {
 }
 
 
+def _refuse_changes(name: str, others: Settings) -> None:
+    """Refuse each argument that we cannot apply, unless it has the default of timm's ResNet."""
+    defaults = {key: each.default for key, each in inspect.signature(ResNet).parameters.items()}
+    for key, given in others.items():
+        value = get_act_layer(given) if key == "act_layer" else given
+        value = tuple(value) if isinstance(value, list) else None if value == {} else value
+        if key not in defaults or value != defaults[key]:
+            raise InputError(f"{name} cannot apply {key}={given!r}. Remove that argument.")
+
+
+def _replace_norms(model: nn.Module, make: Callable[[int], nn.Module]) -> None:
+    made: dict[nn.Module | None, nn.Module] = {}
+    for name, norm in list(model.named_modules()):
+        if isinstance(norm, nn.BatchNorm2d):
+            parent, _, child = name.rpartition(".")
+            made[norm] = new = make(norm.num_features)
+            model.get_submodule(parent).add_module(child, new)
+            # A block's last norm may start at zero.
+            if not norm.weight.any() and isinstance(scale := getattr(new, "weight", None), Tensor):
+                nn.init.zeros_(scale)
+    for layer in model.modules():
+        if isinstance(layer, AdaptiveConv2d):
+            vars(layer)["input_norm"] = made.get(layer.input_norm)
+
+
 class TimmResNet(ResNet):
     """timm's ``ResNet`` with the stages of ``preset_name``. The other arguments are timm's."""
 
@@ -38,7 +68,12 @@ class TimmResNet(ResNet):
         drop_rate: float = 0.0,
         drop_path_rate: float = 0.0,
         zero_init_last: bool = True,
+        norm_layer: str | Callable[[int], nn.Module] | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+        **others: object,
     ) -> None:
+        _refuse_changes(preset_name, others)
         settings = preset(preset_name) | dict(drop_path_rate=drop_path_rate)
         settings |= _GEOMETRIES[choice("output_stride", output_stride, _GEOMETRIES)]
         super().__init__(
@@ -54,6 +89,9 @@ class TimmResNet(ResNet):
         backbone.init_weights()
         for name in backbone.res_layers:
             setattr(self, name, getattr(backbone, name))
+        if norm_layer:
+            _replace_norms(self, get_norm_layer(norm_layer))
+        self.to(device=device, dtype=dtype)
 
 
 def _complete(name: str, state: State, model: nn.Module) -> State:
@@ -74,6 +112,8 @@ def _complete(name: str, state: State, model: nn.Module) -> State:
 
 
 def create(name: str, pretrained: bool, **arguments: object) -> nn.Module:
+    switches = dict(scriptable=is_scriptable(), pruned=arguments.get("pruned"))
+    _refuse_changes(name, {key: on for key, on in switches.items() if on})
     given = (arguments.get(key) for key in ("pretrained_cfg", "pretrained_cfg_overlay"))
     cfg = resolve_pretrained_cfg(name, *given)  # type: ignore[arg-type]
     if pretrained and not (cfg.has_weights or cfg.state_dict):

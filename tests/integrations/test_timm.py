@@ -1,5 +1,8 @@
+import inspect
+
 import pytest
 import torch
+from torchvision.ops import FrozenBatchNorm2d
 
 from acshift_mm import ShiftResNet
 from acshift_mm.backbones.family import PRESETS
@@ -45,6 +48,49 @@ def test_timms_options_give_what_they_give_with_resnet(options, resnet):
     names, x = ("acnet_r18", "resnet18"), torch.randn(2, options.get("in_chans", 3), 64, 64)
     ours, theirs = (timm.create_model(name, **resnet[1], **options).eval() for name in names)
     assert relative_error(ours(x), theirs(x)) < 1e-5
+
+
+@pytest.mark.parametrize("norm", ["groupnorm", lambda width, **_: FrozenBatchNorm2d(width)])
+def test_a_norm_layer_and_a_dtype_give_what_they_give_with_resnet(norm):
+    options = dict(norm_layer=norm, device="cpu", dtype=torch.float64)
+    ours, theirs = (timm.create_model(name, **options) for name in ("acnet_r18", "resnet18"))
+    assert not ours.layer1[0].bn2.weight.any() and ours.layer1[0].bn1.weight.all()
+    assert ours.layer1[0].conv2.input_norm is ours.layer1[0].bn1
+    for name, tensor in theirs.state_dict().items():
+        if name.endswith("bn2.weight"):
+            tensor.fill_(0.5)
+    assert not ours.load_state_dict(theirs.state_dict(), strict=False).unexpected_keys
+    x = torch.randn(2, 3, 32, 32, dtype=torch.float64)
+    assert relative_error([ours(x)], [theirs.double()(x)]) < 1e-9
+
+
+def test_every_argument_of_timms_resnet_is_taken_at_its_default():
+    parameters = inspect.signature(timm.models.ResNet).parameters.values()
+    defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+    spelt = dict(act_layer="relu", channels=[64, 128, 256, 512], block_args={}, pruned=False)
+    for arguments in (defaults, spelt):
+        timm.create_model("acnet_r18", **arguments)
+
+
+@pytest.mark.parametrize(
+    "name, value",
+    dict(
+        layers=(1, 1, 1, 1),
+        cardinality=32,
+        stem_type="deep",
+        avg_down=True,
+        act_layer="gelu",
+        aa_layer=torch.nn.AvgPool2d,
+        drop_block_rate=0.1,
+        block_args=dict(attn_layer="se"),
+        img_size=224,
+        scriptable=True,
+        pruned=True,
+    ).items(),
+)
+def test_an_argument_that_cannot_apply_is_named(name, value):
+    with pytest.raises(InputError, match=f"acnet_r18 cannot apply {name}="):
+        timm.create_model("acnet_r18", **{name: value})
 
 
 def test_an_output_stride_dilates_as_timm_does():
