@@ -1,5 +1,6 @@
 """The exceptions that stand for a user's mistake."""
 
+import textwrap
 from collections.abc import Iterable
 
 from .urls import without_secrets
@@ -24,7 +25,10 @@ class DivergedError(InputError):
 
 def first_line(error: BaseException) -> str:
     """Return what another library's error says, short enough for a message of ours."""
-    return without_secrets(str(error)).strip().partition("\n")[0][:200].rstrip(".")
+    line = without_secrets(str(error)).strip().partition("\n")[0].rstrip(".")
+    return textwrap.shorten(
+        line, 300, placeholder=" …", break_long_words=False, break_on_hyphens=False
+    )
 
 
 def format_list(items: Iterable[object], limit: int = 4) -> str:

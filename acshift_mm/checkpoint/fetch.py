@@ -13,14 +13,18 @@ from ..errors import InputError, first_line
 
 # What a folder or a repository stands for.
 WEIGHTS_FILE = "model.safetensors"
-_OFFLINE = (
-    "Download the file elsewhere and pass --backbone-weights PATH, or go on without starting "
-    "weights with --backbone-weights none."
-)
 # A revision has no slash, or one written %2F, except for the hub's own refs.
 _HUB_NAME = re.compile(
     r"(?P<repository>[^/@]+/[^/@]+)(@(?P<revision>refs/(pr|convert)/[^/]+|[^/]+))?(/(?P<file>.*))?"
 )
+
+
+class DownloadError(InputError):
+    """A download that failed. A caller that knows what the file is for can give better advice."""
+
+    def __init__(self, failure: str, advice: str = "give its path in place of this name") -> None:
+        super().__init__(f"{failure}. Download the file elsewhere, and {advice}.")
+        self.failure = failure
 
 
 def zoo(scheme: str) -> dict[str, str] | None:
@@ -83,4 +87,4 @@ def fetch(source: str | Path) -> Path:
         for secret in filter(None, (parts.query, parts.password)):  # It may quote them alone.
             reason = reason.replace(secret, "…").replace(unquote(secret), "…")
         reason = first_line(ValueError(reason))
-        raise InputError(f"Could not download {source}: {reason}. {_OFFLINE}") from None
+        raise DownloadError(f"Could not download {source}: {reason}") from None

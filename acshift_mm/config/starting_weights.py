@@ -4,7 +4,7 @@ from mmengine.config import Config
 
 from ..backbones.arguments import pretrained_entry, refuse_frozen_random
 from ..backbones.family import family_of, type_name
-from ..checkpoint.fetch import fetch
+from ..checkpoint.fetch import DownloadError, fetch
 from ..checkpoint.known_weights import (
     CAFFE,
     RGB,
@@ -16,6 +16,7 @@ from ..checkpoint.known_weights import (
 from ..checkpoint.match import backbone_state
 from ..checkpoint.read import Checkpoint
 from ..errors import InputError
+from ..saved.model import SavedModel
 from ..tree import Settings
 from .editor import ConfigEditor
 from .library import library_defaults
@@ -40,10 +41,18 @@ def whole_model_weights(cfg: Config) -> str | None:
     return next((f"{path_of(cfg, owner)}init_cfg" for owner in named), None)
 
 
+def _read(editor: ConfigEditor, source: str) -> SavedModel:
+    try:
+        return editor.read(source)
+    except DownloadError as error:
+        advice = "pass --backbone-weights PATH. To start without it, pass --backbone-weights none"
+        raise DownloadError(error.failure, advice) from None
+
+
 def _facts_about(editor: ConfigEditor, source: str) -> KnownWeights | None:
     if known := known_weights(source):
         return known
-    if not (record := editor.read(source).record).preprocessing:
+    if not (record := _read(editor, source).record).preprocessing:
         return None
     return KnownWeights(record.preprocessing, str(record.backbone.get("style", "pytorch")))
 
@@ -62,7 +71,7 @@ def _refuse_other_pixels(editor: ConfigEditor, source: str) -> None:
         fits = _is_raw(wanted) == _is_raw(own) and wanted.get("bgr_to_rgb") == own["bgr_to_rgb"]
     else:
         prefix = (pretrained_entry(editor.backbone.get("init_cfg")) or {}).get("prefix")
-        raw = wants_raw_pixels(backbone_state(editor.read(source).checkpoint, prefix))
+        raw = wants_raw_pixels(backbone_state(_read(editor, source).checkpoint, prefix))
         wanted, fits = CAFFE if raw else RGB, raw in (None, _is_raw(own))
         reason = (
             f"By its first norm, {source} was trained on pixels that are {'not ' if raw else ''}"
@@ -79,7 +88,7 @@ def _refuse_other_pixels(editor: ConfigEditor, source: str) -> None:
 def read_weights(editor: ConfigEditor, source: str) -> Checkpoint:
     """Return the backbone's starting weights, if they suit the config's preprocessing."""
     _refuse_other_pixels(editor, source)
-    return editor.read(source).checkpoint
+    return _read(editor, source).checkpoint
 
 
 def set_weights(editor: ConfigEditor, source: str | None) -> None:

@@ -103,7 +103,7 @@ def test_hub_and_its_report(resnet, saved, monkeypatch):
 
 
 def test_offline_says_how_to_go_on():
-    with pytest.raises(InputError, match="--backbone-weights none"):
+    with pytest.raises(InputError, match="elsewhere, and give its path"):
         started("hf://acshift-mm/not-cached")
 
 
