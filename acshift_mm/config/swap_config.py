@@ -51,7 +51,7 @@ def _changes(old: object, new: Settings) -> Settings:
     if not isinstance(old, dict) or old.keys() - new.keys():
         return {"_delete_": True, **new}
     return {
-        key: _changes(old[key], value) if isinstance(value, dict) and old.get(key) else value
+        key: _changes(old[key], value) if isinstance(value, dict) and key in old else value
         for key, value in new.items()
         if key not in old or old[key] != value
     }
