@@ -79,7 +79,7 @@ def drop_unused_weights(graph: onnx.GraphProto) -> None:
 @torch.no_grad()
 def trace(exportable: Exportable) -> onnx.ModelProto:
     """Export the model to an ONNX graph in which the constants are still inputs."""
-    require_pytorch("2.6" if exportable.batched else "2.8")
+    require_pytorch("2.7" if exportable.batched else "2.8")
     free = ({0: "batch"} if exportable.batched else {}) | {2: "height", 3: "width"}
     with _short_errors():
         program = torch.onnx.export(
