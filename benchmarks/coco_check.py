@@ -44,6 +44,7 @@ def write_annotations(path: Path, run_lengths: bool) -> None:
 def main() -> None:
     # Here, as the processes that read the headers import this file.
     from acshift_mm.tasks.detection.coco_file import CocoFile
+    from acshift_mm.tasks.detection.formats.coco import read_coco
 
     with tempfile.TemporaryDirectory() as name:
         write_images(folder := Path(name))
@@ -51,7 +52,7 @@ def main() -> None:
             write_annotations(path := folder / "instances.json", masks == "run lengths")
             os.sync()  # Or writing these files would be timed too.
             start = time.perf_counter()
-            file = CocoFile(path, folder, masks=True, scored=False)
+            file = CocoFile(read_coco(path, folder), masks=True, scored=False)
             file.for_model(file.classes, folder)
             print(f"{OBJECTS} objects as {masks}: {time.perf_counter() - start:.1f} s")
             del file

@@ -32,6 +32,26 @@ def _frozen_heap():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _reports():
+    """Each run's report is built, and a fault in it fails the test. Only its slow plots are not."""
+    from acshift_mm.engine import report_file
+    from acshift_mm.report import charts
+
+    def fail(error):
+        raise AssertionError("The report was not written.") from error
+
+    real = charts._draw, report_file.first_line
+    charts._draw, report_file.first_line = lambda *_: b"", fail
+    return real
+
+
+@pytest.fixture
+def real_reports(_reports, monkeypatch):
+    monkeypatch.setattr("acshift_mm.report.charts._draw", _reports[0])
+    monkeypatch.setattr("acshift_mm.engine.report_file.first_line", _reports[1])
+
+
 @pytest.fixture
 def gpu_path(monkeypatch):
     """CPU tensors go the way that a GPU's do."""

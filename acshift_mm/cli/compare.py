@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_speed_options(parser)
     options.add_weights(parser)
     options.add_data_options(parser)
+    options.add_epochs(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -54,6 +54,8 @@ def number(kind: Callable[[str], T], fits: Callable[[T], bool], wanted: str) -> 
 
 positive = number(int, lambda n: n >= 1, "1 or more")
 fraction = number(float, lambda x: 0 <= x <= 1, "between 0 and 1")
+_share = number(float, lambda x: 0 < x <= 1, "a share above 0 and up to 1, such as 0.2")
+_side = number(int, lambda n: 32 <= n <= 8192, "a number of pixels from 32 to 8192")
 
 
 def _device(text: str) -> str:
@@ -96,18 +98,30 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--work-dir", type=Path, help="where logs, checkpoints and metrics.json go")
     add("--data-root", type=Path, metavar="DIR", help="your data set's folder")
+    summary = "of data without a split, the share to score on (default: 0.2)"
+    add("--split", type=_share, metavar="SHARE", help=summary)
+    add("--size", type=_side, metavar="PIXELS", help="the longer side that images are resized to")
+    add(
+        "--batch-size", type=positive, metavar="N", help="images per step and GPU; the rate follows"
+    )
     add("--demo", action="store_true", help="use a small data set that the program draws")
     add_cfg_options(parser)
     add_coco_options(parser)
 
 
+def add_epochs(parser: argparse.ArgumentParser) -> None:
+    summary = "how long to train; the schedule follows"
+    parser.add_argument("--epochs", type=positive, metavar="N", help=summary)
+
+
 def add_coco_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("COCO data in another layout").add_argument
+    add = parser.add_argument_group("detection data in another layout").add_argument
     for role in ("train", "val"):
-        add(f"--{role}-ann", type=Path, metavar="FILE", help=f"the {role} annotations")
+        summary = f"the {role} labels: a COCO file, or a list or subfolder of --data-root"
+        add(f"--{role}-ann", type=Path, metavar="FILE", help=summary)
         add(f"--{role}-images", type=Path, metavar="DIR", help=f"the {role} images")
     add("--ignore-exif", action="store_true", help="images were labelled without their EXIF turn")
-    add("--crowds-as-objects", action="store_true", help="read iscrowd=1 as single objects")
+    add("--crowds-as-objects", action="store_true", help="read iscrowd and difficult as objects")
 
 
 def add_speed_options(parser: argparse.ArgumentParser) -> None:

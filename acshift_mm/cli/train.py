@@ -2,12 +2,13 @@
 
 import argparse
 
-from .options import add_config, add_run_options, job_from
+from .options import add_config, add_epochs, add_run_options, job_from
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
     add_run_options(parser)
+    add_epochs(parser)
     add = parser.add_argument
     summary = "continue from the work directory's last checkpoint, or from this one"
     add("--resume", nargs="?", const="auto", metavar="CHECKPOINT", help=summary)

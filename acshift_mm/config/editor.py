@@ -7,6 +7,7 @@ from mmengine.config import Config
 from ..saved.model import SavedModel
 from ..tree import Settings
 from .loading import apply_options, backbone_owner, path_of
+from .values import check_values
 
 
 class ConfigEditor:
@@ -18,6 +19,7 @@ class ConfigEditor:
         self.backbone_in_file = copy.deepcopy(self.backbone)
         self._files: dict[str, SavedModel] = {}
         apply_options(cfg, self.options)
+        check_values(cfg)
 
     @property
     def backbone(self) -> Settings:

@@ -21,6 +21,7 @@ from .editor import ConfigEditor
 from .loading import apply_options, load_config, path_of, task_name
 from .preprocessing import set_preprocessing
 from .swap import carries_over, drop_groups, replace_backbone
+from .values import check_values
 
 # What a resumed run still takes from its config: none of it changes the network.
 _OF_TRAINING = re.compile(r"train_cfg|test_cfg|loss.*|batch_augments|init_cfg")
@@ -148,6 +149,7 @@ def config_for(
     saved.restrict(cfg, [key for key in options or () if key.startswith("model")])
     if not named:
         apply_options(cfg, options or {})
+        check_values(cfg)
         return cfg
     saved.refuse_other_task(task_name(cfg))
     follow_outputs(editor := ConfigEditor(cfg, options), saved)

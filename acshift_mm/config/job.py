@@ -5,10 +5,12 @@ from pathlib import Path
 
 from ..tree import Settings
 
+RECIPE_FLAGS = ("epochs", "size", "batch_size")
 # The flags that not every task has a use for.
 TASK_FLAGS = (
     *("train_ann", "val_ann", "train_images", "val_images", "ignore_exif", "crowds_as_objects"),
     *("backbone", "backbone_weights", "amp", "compile", "auto_scale_lr", "launcher", "show_dir"),
+    *("split", *RECIPE_FLAGS),
 )
 
 
@@ -26,6 +28,10 @@ class Job:
     val_ann: Path | None = None
     train_images: Path | None = None
     val_images: Path | None = None
+    split: float | None = None
+    epochs: int | None = None
+    size: int | None = None
+    batch_size: int | None = None
     ignore_exif: bool = False
     crowds_as_objects: bool = False
     demo: bool = False

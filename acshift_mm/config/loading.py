@@ -14,6 +14,7 @@ from ..compat.missing_libraries import remedy
 from ..errors import InputError, format_list
 from ..saved.record import TASK_LIBRARIES
 from ..tree import dicts_in, paths_in
+from .values import check_like, check_options, refuse
 
 T = TypeVar("T")
 LIBRARIES = ("mmdet", "mmpretrain")
@@ -69,6 +70,7 @@ def load_config(name: str | Path) -> Config:
 
 
 def apply_options(cfg: Config, options: Mapping[str, Any]) -> None:
+    check_options(cfg, options)
     try:
         cfg.merge_from_dict(dict(options))
     except (KeyError, TypeError) as error:
@@ -80,6 +82,12 @@ def section(kind: type[T], cfg: Config, name: str) -> T:
     given, known = cfg.get(name) or {}, [field.name for field in fields(kind)]  # type: ignore[arg-type]
     if unknown := [key for key in given if key not in known]:
         raise InputError(f"There is no {name}.{unknown[0]}. {name} has {', '.join(known)}.")
+    for key, value in given.items():
+        check_like(f"{name}.{key}", value, default := getattr(kind, key, None))
+        if type(default) in (int, float) and type(value) not in (int, type(default)):
+            refuse(f"{name}.{key}", value, "a whole number" if type(default) is int else "a number")
+        if type(default) in (int, float) and not value >= 0:
+            refuse(f"{name}.{key}", value, "0 or more")
     try:
         return kind(**given)
     except (TypeError, IndexError) as error:

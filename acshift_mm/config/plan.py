@@ -6,10 +6,11 @@ Each of these wins over those before it:
 2. ``--demo`` and the data flags.
 3. ``--backbone`` and ``--backbone-weights``.
 4. A saved model of ours: all that its outputs depend on, or to fine-tune it, its network.
-5. ``--cfg-options``.
-6. ``--seed``, ``--resume`` and the checkpoint that ``test`` is given.
+5. ``--epochs``, ``--size`` and ``--batch-size``.
+6. ``--cfg-options``.
+7. ``--seed``, ``--resume`` and the checkpoint that ``test`` is given.
 
-Where 3 or 5 asks for another network than 4 needs, the run is refused.
+Where 3 or 6 asks for another network than 4 needs, the run is refused.
 """
 
 import re
@@ -28,15 +29,17 @@ from ..backbones.presets import random_start_note
 from ..backbones.resnet import RESNET
 from ..checkpoint.read import Checkpoint
 from ..checkpoint.write import to_builtin_types
+from ..data.split import Split
 from ..errors import InputError, format_list
 from ..saved.differences import Difference, differences
 from ..saved.model import SavedModel
-from ..saved.record import Record
+from ..saved.record import TASK_LIBRARIES, Record
 from ..tree import Settings
-from . import batch, starting_weights
+from . import batch, schedule, starting_weights
 from .editor import ConfigEditor
 from .follow import follow_network, follow_outputs
-from .job import Job
+from .image_size import set_size
+from .job import RECIPE_FLAGS, Job
 from .loading import apply_options, backbone_owner, load_config, task_name
 from .own_test import OwnTest
 from .preprocessing import preprocessing_of
@@ -46,10 +49,13 @@ from .swap import replace_backbone, swap, target_of
 _PLACE_OPTIONS = ("work_dir", "env_cfg")
 # Every training on mmengine's Runner has these among its default hooks.
 OUR_HOOKS = dict(seed="StepSeedHook", health="HealthHook", progress="ProgressHook")
+# The key under which a config keeps --epochs, --size and --batch-size, for --resume.
+_FLAGS = "recipe_flags"
 # What may differ between the parts of one run without being worth a word.
 _INCIDENTAL = (
     *(*_PLACE_OPTIONS, "load_from", "resume", "launcher", "starting_weights", "custom_imports"),
-    *("randomness.seed", "test_dataloader", "test_evaluator", "test_cfg", batch.KEY),
+    *("randomness.seed", "test_dataloader", "test_evaluator", "test_cfg", batch.KEY, _FLAGS),
+    schedule.WARM_UP_KEY,
     *(f"default_hooks.{name}" for name in OUR_HOOKS),
 )
 _DETAIL = re.compile(r"init_cfg|outfile_prefix|pin_memory|persistent_workers")
@@ -70,8 +76,10 @@ class Plan:
     # What planning changed in the config, for the user to read.
     changes: list[str]
     own_test: OwnTest
-    # What the task finds in the data: its classes, and the scored images that were trained on.
+    # What the task finds in the data: its classes, a split if it has none, and the scored images
+    # that were trained on.
     classes: list[str] = field(default_factory=list)
+    split: Split | None = None
     trained_on: list[str] = field(default_factory=list)
     # For a caller who watches or extends a run on mmengine's Runner. The config does not save them.
     hooks: list[Hook] = field(default_factory=list)
@@ -102,7 +110,8 @@ class Plan:
             )
 
     def record(self) -> Record:
-        return replace(record_of(self.cfg, self.classes), trained_on=self.trained_on)
+        split = self.split.recorded() if self.split else {}
+        return replace(record_of(self.cfg, self.classes), trained_on=self.trained_on, split=split)
 
     def changed_settings(self, earlier: SavedModel) -> list[Difference]:
         """Return what differs between the run that saved ``earlier``, if it was ours, and this."""
@@ -194,6 +203,27 @@ def _choose_seed(cfg: Config, job: Job, resumed: Checkpoint | None) -> None:
         apply_options(cfg, {"randomness.seed": seed})
 
 
+def _apply_recipe_flags(editor: ConfigEditor, job: Job, resumed: SavedModel | None) -> None:
+    """Apply ``--epochs``, ``--size`` and ``--batch-size``, of which a resumed run keeps its own."""
+    cfg, earlier = editor.cfg, resumed.record.config.get(_FLAGS) if resumed else None
+    for name, value in earlier.items() if isinstance(earlier, dict) else ():
+        if name in RECIPE_FLAGS and type(value) is int and not getattr(job, name):
+            setattr(job, name, value)
+    cfg.pop(_FLAGS, None)
+    if flags := {name: value for name in RECIPE_FLAGS if (value := getattr(job, name))}:
+        cfg[_FLAGS] = flags
+    if not TASK_LIBRARIES[task := task_name(cfg)]:  # These have schedules of their own.
+        return
+    if job.size:
+        set_size(editor, job.size, task == "detection")
+    if job.epochs:
+        schedule.set_epochs(editor, job.epochs)
+    if job.batch_size and job.training:
+        schedule.set_batch_size(editor, job.batch_size)
+    elif job.batch_size and cfg.get("test_dataloader"):
+        editor.set(cfg.test_dataloader, "batch_size", job.batch_size)
+
+
 def make_plan(
     job: Job, cfg: Config, last_checkpoint: Path | None, tested: SavedModel | None
 ) -> Plan:
@@ -216,6 +246,7 @@ def make_plan(
         cfg.starting_weights = starting_weights.weights_of(editor.backbone)
     resumed = saved.checkpoint if saved and resuming else None
     _choose_seed(cfg, job, resumed)
+    _apply_recipe_flags(editor, job, saved if resuming else None)
     if job.training:
         batch.share_batch(editor, resumed)
     alone = not (saved or starting_weights.whole_model_weights(cfg))

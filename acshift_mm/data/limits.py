@@ -6,3 +6,5 @@ MAX_PIXELS = 250_000_000
 MAX_COORDINATE = 100_000
 # Each index up to the largest gets a row of the classifier. ImageNet-21k has 21,841.
 MAX_CLASSES = 100_000
+# One image's VOC or YOLO labels.
+MAX_LABEL_BYTES = 64 * 2**20

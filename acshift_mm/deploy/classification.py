@@ -19,16 +19,17 @@ from PIL import ImageDraw, ImageFont, ImageOps
 from PIL.Image import Image
 from torch import Tensor, nn
 
-from ..backbones.family import type_name
 from ..config.job import Job
 from ..config.pipelines import classes_for_inference, loader_in, metainfo_of
 from ..data.given_images import Picture, to_rgb_image
 from ..data.image_check import spread
+from ..data.split import DEFAULT_SHARE
 from ..saved.model import SavedModel
 from ..saved.pipeline import pipeline_of
+from ..tasks.classification.configured import is_multi_label
 from ..tasks.classification.data import head_size, size_head
-from ..tasks.classification.dataset import CIFAR_SIZE, has_loading, with_loading
-from ..tasks.classification.sources import find_source, read_source
+from ..tasks.classification.dataset import CIFAR_SIZE, has_loading, read_dataset, with_loading
+from ..tasks.classification.sources import find_source, named_source
 from ..tree import Settings
 from .exportable import Exportable
 from .inference import Inference, Report, write_reports
@@ -55,11 +56,6 @@ class _Logits(nn.Module):
         self.forward = network.run
 
 
-def is_multi_label(cfg: Config) -> bool:
-    head = cfg.model.get("head")
-    return bool(head) and issubclass(MODELS.get(type_name(head)) or object, MultiLabelClsHead)
-
-
 def from_onnx(cfg: Config, network: OnnxNetwork) -> nn.Module:
     """Wrap the network in a classifier whose weightless head turns logits into scores."""
     head = ClsHead()
@@ -79,6 +75,7 @@ class Classifier(Predictor[Classification]):
             self.classes = classes_for_inference(saved, metainfo_of(cfg, count, DATASETS), rows)
             size_head(cfg, len(self.classes))
             cfg.model.setdefault("data_preprocessor", cfg.get("data_preprocessor"))
+            self._reading = loader_in(steps).reading
             self._pipelines = [Compose(with_loading(steps, arrays)) for arrays in (False, True)]
             self.model: BaseModel = saved.network(lambda: MODELS.build(cfg.model), cfg, device)
 
@@ -139,7 +136,9 @@ def exportable(cfg: Config, saved: SavedModel) -> Exportable:
 
 
 def training_images(cfg: Config, job: Job, count: int) -> list[Picture]:
-    source = find_source(job.data_root or Path(), "train", training=True)
-    images = read_source(str(source), "train").images
+    source = find_source(job.data_root or Path(), "train")
+    is_split = named_source(job.data_root or Path(), "val")
+    share = 0.0 if is_split else job.split or DEFAULT_SHARE
+    images = read_dataset(str(source), "train", held_out=share).images
     chosen = (images[index] for index in spread(range(len(images)), count))
     return [Path(each) if isinstance(each, str) else each[..., ::-1].copy() for each in chosen]

@@ -20,7 +20,7 @@ from ..errors import InputError
 from ..messages import say, table
 from ..saved.model import SavedModel
 from ..tasks import get_task, refuse_flags
-from ..tasks.run import run
+from ..tasks.run import planned
 from .exportable import Exportable, relative_error
 from .onnx_model import OnnxModel
 from .quantize import quantize
@@ -42,7 +42,8 @@ def calibration_inputs(
         crops = Crops(paths, _CROP_SIDE, 0, saved.record.preprocessing)
         return [crops[number][None] for number in range(count)]
     refuse_flags(name := task_name(cfg), data.task_flags, get_task(name).FLAGS)
-    pictures = deployed(cfg).training_images(cfg, data, count)
+    share = saved.record.split.get("share")
+    pictures = deployed(cfg).training_images(cfg, replace(data, split=share), count)
     predictor = deployed(cfg).predictor(deepcopy(cfg), saved, "cpu", None)
     return list(map(predictor.network_input if whole else predictor.backbone_input, pictures))
 
@@ -83,7 +84,8 @@ def scored_int8(
 
     def test(path: Path) -> Outcome:
         job = replace(data, checkpoint=str(path), work_dir=path.with_suffix(""))
-        return run(job, deepcopy(cfg), OnnxModel(path))
+        with planned(job, deepcopy(cfg), OnnxModel(path)) as (plan, work_dir):
+            return get_task(plan.task).run(plan, work_dir)
 
     with _files(model) as (before, after):
         exact = test(before)  # First, so that a fault in the data is found before the long part.

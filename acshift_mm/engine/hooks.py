@@ -2,6 +2,7 @@
 
 import time
 
+import torch
 from mmengine.dist import broadcast
 from mmengine.hooks import Hook, LoggerHook
 from mmengine.registry import HOOKS
@@ -9,6 +10,7 @@ from mmengine.runner import Runner
 
 from ..compat.seeded_batches import seed_generators
 from ..tree import Settings
+from .curves import LossCurve
 from .health import BranchShares, diverged
 from .overflow import OverflowWatch
 
@@ -64,26 +66,30 @@ class HealthHook(Hook):
 
 @HOOKS.register_module()
 class ProgressHook(Hook):
-    """A hook that carries a run's steps, time and validation scores through its checkpoints."""
+    """A hook that carries a run's steps, time, losses and scores through its checkpoints."""
 
     priority = 55  # After an average of the weights is swapped in, and before the checkpoint hook.
 
     def __init__(self) -> None:
         self.steps, self.seconds, self._started = 0, 0.0, 0.0
         self.validations: dict[int, Settings] = {}
+        self.losses = LossCurve()
         # The scores of the weights as they are now, if this process has measured them.
         self.metrics: Settings | None = None
 
     def resume(self, meta: Settings, runtime_info: Settings) -> None:
         self.steps = meta.get("steps") or meta["iter"]
         self.validations = meta.get("validations", {})
+        self.losses = LossCurve(meta.get("losses", ()))
         self.seconds = runtime_info.get("train_seconds", 0.0)
 
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: object = None) -> None:
         self.metrics, self._started = None, time.perf_counter()
 
-    def after_train_iter(self, runner: Runner, **_: object) -> None:
+    def after_train_iter(self, runner: Runner, outputs: Settings, **_: object) -> None:
         self.steps += 1
+        if (loss := (outputs or {}).get("loss")) is not None:
+            self.losses.add(self.steps, torch.as_tensor(loss).item(), runner.max_iters)
         self.seconds += time.perf_counter() - self._started
         runner.message_hub.update_info("train_seconds", self.seconds)
 
@@ -96,4 +102,7 @@ class ProgressHook(Hook):
         self.metrics = self.validations[position(runner)] = metrics or {}
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: Settings) -> None:
-        checkpoint["meta"].update(steps=self.steps, validations=self.validations)
+        checkpoint["meta"].update(self.history())
+
+    def history(self) -> Settings:
+        return dict(steps=self.steps, validations=self.validations, losses=self.losses.points)

@@ -2,12 +2,14 @@
 
 import platform
 import sys
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..checkpoint.write import to_builtin_types
 from ..config.loading import LIBRARIES
 from ..config.plan import Plan
+from ..report.sections import Section
 from ..tree import Settings, map_texts
 from ..urls import without_secrets
 from ..version import __version__
@@ -26,6 +28,10 @@ class Outcome:
     facts: Settings
     summary: str
     checkpoint: Path | None = None
+    # What qualifies the scores, wherever they are shown.
+    warnings: list[str] = field(default_factory=list)
+    # Each builds some of the report's sections.
+    sections: list[Callable[[], list[Section]]] = field(default_factory=list)
 
 
 def flattered(count: int) -> str:

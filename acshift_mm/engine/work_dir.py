@@ -22,9 +22,9 @@ from .ranks import on_first_rank
 
 _POINTER = "last_checkpoint"
 # Only files with these names are ever moved: the folder may hold the user's own too.
-_SCORES = re.compile(r"metrics\.json|detections(\.\d+)?\.\w+\.json|predictions")
+_SCORES = re.compile(r"metrics\.json|report\.html|detections(\.\d+)?\.\w+\.json|predictions")
 _CHECKPOINT = re.compile(r"(best_.+_)?(epoch|iter|seed)_\d+\.pth")
-_LOGS = re.compile(r"events\.out\.tfevents\..+|last_checkpoint")
+_LOGS = re.compile(r"events\.out\.tfevents\..+|last_checkpoint|split\.json")
 
 
 def _is_saved_config(path: Path) -> bool:
@@ -43,6 +43,7 @@ class WorkDir(Output):
         self.record = Record()
         # Whether this run carries on from the folder's, whose checkpoints are then its own.
         self.continues = False
+        self.has_started = False
         self._written: set[Path] = set()
         self._outdated: list[Path] = []
         self._beside: list[Output] = []
@@ -85,6 +86,8 @@ class WorkDir(Output):
 
     def start(self, plan: Plan, keep: Collection[Path] = ()) -> None:
         """Move aside what this run would overwrite, except ``keep``, and save its config."""
+        if plan.job.split and not plan.split:
+            raise InputError("--split applies to a --data-root without a split. Leave it out.")
         if plan.checkpoint and plan.resuming:
             resumed, last = plan.checkpoint.path, self.last_checkpoint()
             self.continues = bool(last and last.resolve() == resumed.resolve())
@@ -95,9 +98,11 @@ class WorkDir(Output):
         self.moved |= on_first_rank(lambda: self._clear(whole_run, keep))
         for key in filter(plan.cfg.get, ("load_from", "starting_weights")):
             plan.cfg[key] = self.current_place(plan.cfg[key])
-        self.record = plan.record()
+        self.record, self.has_started = plan.record(), True
         if is_first_rank():
             self._save_config(plan)
+            if plan.split and plan.job.training:
+                write_json(self.path / "split.json", plan.split.listed())
 
     def _named(self, pattern: re.Pattern[str]) -> list[Path]:
         return [path for path in self.path.iterdir() if pattern.fullmatch(path.name)]

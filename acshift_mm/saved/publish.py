@@ -33,5 +33,6 @@ def public_record(saved: SavedModel, record: Record) -> Record:
     for node in dicts_in(config):
         if isinstance(node.get("classes"), str):
             node["classes"] = record.classes
-    own = dict(config=config, starting_weights=start, trained_on=saved.record.trained_on)
+    own = dict(config=config, starting_weights=start)
+    own |= dict(trained_on=saved.record.trained_on, split=saved.record.split)
     return Record(**map_texts(to_builtin_types(vars(record) | own), public_text))

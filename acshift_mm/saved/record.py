@@ -27,6 +27,8 @@ class Record:
     config: Settings = field(default_factory=dict)
     # The digests of the validation images that were also trained on.
     trained_on: list[str] = field(default_factory=list)
+    # For data without a split of its own: the held-out share, and marks by which to know the data.
+    split: Settings = field(default_factory=dict)
     # Starting weights from `distill` have this, and neither a task nor a config.
     distillation: Settings = field(default_factory=dict)
 
@@ -43,6 +45,7 @@ class Record:
             config=not record.config or isinstance(record.config.get("model"), dict),
             classes=all(isinstance(name, str | int) for name in record.classes),
             trained_on=all(isinstance(digest, str) for digest in record.trained_on),
+            split=not record.split or _is_split(record.split),
             preprocessing=all(map(_is_numbers, pixels)),
         )
         for name in (name for name, is_sound in sound.items() if not is_sound):
@@ -50,17 +53,24 @@ class Record:
         return record
 
     def stored(self) -> Settings:
-        """Return the entries to write. The last two, and a model's own, only where they apply."""
+        """Return the entries to write. The last three, and a model's own, only where they apply."""
         entries = vars(self) | dict(starting_weights=self.starting_weights or None)
         return {k: v for k, v in entries.items() if v or (self.task and k not in _OPTIONAL)}
 
 
-_OPTIONAL = ("trained_on", "distillation")
+_OPTIONAL = ("trained_on", "split", "distillation")
 
 
 def _is_numbers(values: object) -> bool:
     listed = values if isinstance(values, list | tuple) else [values or 0]
     return all(isinstance(value, int | float) for value in listed)
+
+
+def _is_split(split: Settings) -> bool:
+    share, marks = split.get("share"), split.get("marks")
+    return (
+        isinstance(share, float) and 0 < share <= 1 and type(marks) is list and _is_numbers(marks)
+    )
 
 
 def _damaged(checkpoint: Checkpoint, name: str) -> InputError:

@@ -1,4 +1,4 @@
-"""One run of ``train`` or ``test``, from the flags to metrics.json."""
+"""One run of ``train`` or ``test``, from the flags to metrics.json and report.html."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,9 +13,10 @@ from ..config.plan import Plan, make_plan, place_run
 from ..engine.device import choose_device
 from ..engine.metrics import Outcome, flattered, metrics_content
 from ..engine.ranks import check_launcher, join_ranks
+from ..engine.report_file import write_report
 from ..engine.work_dir import WorkDir
 from ..errors import InputError
-from ..messages import say
+from ..messages import is_first_rank, say
 from ..saved.model import SCORING, SavedModel
 from . import get_task, refuse_flags
 
@@ -54,9 +55,12 @@ def planned(
 
 def report(plan: Plan, work_dir: WorkDir, outcome: Outcome) -> None:
     path = work_dir.save_metrics(metrics_content(plan, outcome))
-    mark = f"\nWarning: {flattered(len(plan.trained_on))}" if plan.trained_on else ""
+    outcome.warnings += [flattered(len(plan.trained_on))] * bool(plan.trained_on)
+    marks = "".join(f"\nWarning: {warning}" for warning in outcome.warnings)
     saved = f"\nCheckpoint: {outcome.checkpoint}" if outcome.checkpoint else ""
-    say(f"\n{outcome.summary}{mark}{saved}\nMetrics: {path}")
+    say(f"\n{outcome.summary}{marks}{saved}\nMetrics: {path}")
+    if is_first_rank():
+        write_report(work_dir.path / "report.html", plan, outcome, get_task(plan.task).HEADLINE)
 
 
 def run(job: Job, cfg: Config | None = None, tested: SavedModel | None = None) -> Outcome:

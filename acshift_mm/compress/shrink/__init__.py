@@ -30,6 +30,7 @@ from ...messages import is_first_rank, progress, say, table
 from ...saved.model import SCORING, TRAINING, SavedModel
 from ...tasks.detection import task
 from ...tasks.detection.data import check_data
+from ...tasks.detection.masks import gives_masks
 from ...tasks.run import planned, report
 from ...tree import Settings
 from .costs import costs_of
@@ -146,6 +147,8 @@ def shrink(source: str, config: str | None, job: Job, keep: Sequence[str], budge
         # So that the data takes their order.
         classes = plan.saved.classes = names_and_colours(original, saved)["classes"]
         data = check_data(plan)
+        if gives_masks(original.model) and not gives_masks(cfg.model):
+            raise InputError(f"{source} gives masks, and the data has none to fine-tune them on.")
         if plan.classes != classes:
             raise InputError(
                 f"{source} detects {format_list(classes)}, and the data has "

@@ -1,6 +1,7 @@
 """What ``load``, ``infer`` and ``export`` do with a detector."""
 
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,9 +16,8 @@ from ...data.given_images import Picture, to_rgb_image
 from ...data.image_check import spread
 from ...saved.model import SavedModel
 from ...saved.pipeline import pipeline_of
-from ...tasks.detection.coco_file import CocoFile
-from ...tasks.detection.datasets import files_for
 from ...tasks.detection.pictures import draw, resize_mask
+from ...tasks.detection.sources import training_paths
 from ...tree import Settings
 from ..exportable import Exportable
 from ..inference import Inference, Report, Reporter, write_reports
@@ -73,8 +73,5 @@ def from_onnx(cfg: Config, network: OnnxNetwork) -> nn.Module:
 
 
 def training_images(cfg: Config, job: Job, count: int) -> list[Picture]:
-    ignore_exif = job.ignore_exif or loader_in(pipeline_of(cfg)).ignores_exif
-    reading = dict(masks=False, scored=False, crowds_as_objects=job.crowds_as_objects)
-    annotations, images = files_for(job, "train", Path())
-    file = CocoFile(annotations, images, ignore_exif=ignore_exif, **reading)
-    return list(map(Path, spread(sorted(file.image_paths()), count)))
+    job = replace(job, ignore_exif=job.ignore_exif or loader_in(pipeline_of(cfg)).ignores_exif)
+    return list(map(Path, spread(sorted(training_paths(job)), count)))

@@ -3,16 +3,20 @@
 from pathlib import Path
 
 from mmengine.config import Config, ConfigDict
+from mmpretrain.models import MultiLabelClsHead
+from mmpretrain.registry import MODELS
 
 from ...backbones.family import type_name
 from ...config.job import Job
 from ...config.pipelines import listed_classes, loader_in, loops_of
+from ...config.plan import Plan
 from ...data.image_loader import is_loading_step
+from ...data.split import split_for, with_both_sides
 from ...errors import InputError
 from ...messages import say
 from ...tree import Settings, dicts_in
-from .dataset import LabelledImages, has_loading
-from .sources import find_source
+from .dataset import LabelledImages, has_loading, read_dataset
+from .sources import find_source, named_source
 
 OURS = LabelledImages.__name__
 _KEPT = ("pipeline", "indices", "test_mode", "serialize_data")
@@ -44,7 +48,21 @@ def point_at_data(cfg: Config, job: Job) -> None:
                 holder.dataset = inner.get("dataset") or inner.datasets[0]
             else:
                 holder = inner
-        _replace(inner, loop, find_source(job.data_root or Path(), role, job.training))
+        _replace(inner, loop, find_source(job.data_root or Path(), role))
+
+
+def hold_out(plan: Plan, datasets: list[ConfigDict]) -> None:
+    """Split a ``--data-root`` that has no images for scoring."""
+    job, recorded = plan.job, plan.saved.record.split if plan.saved else {}
+    if not job.data_root or datasets[-1].role != "val" or named_source(job.data_root, "val"):
+        return
+    paths, source = read_dataset(**datasets[-1]).images, datasets[-1].source
+    if isinstance(paths, list) and (split := split_for(paths, job.split, recorded, job.training)):
+        plan.split = with_both_sides(split, paths, job.training)
+        for dataset in datasets:
+            dataset.held_out = plan.split.share
+    elif named_source(job.data_root, "train"):
+        raise InputError(f"{job.data_root} has no val images, only {source} for training.")
 
 
 def _files_of(dataset: Settings) -> tuple[Path | None, Path] | None:
@@ -86,3 +104,8 @@ def take_over(cfg: Config, loops: list[str]) -> bool:
         )
         _replace(dataset, loop, source, extensions=dataset.get("extensions"), **arguments)
     return True
+
+
+def is_multi_label(cfg: Config) -> bool:
+    head = cfg.model.get("head")
+    return bool(head) and issubclass(MODELS.get(type_name(head)) or object, MultiLabelClsHead)

@@ -15,7 +15,7 @@ from ...data.image_loader import is_loading_step
 from ...errors import InputError, format_list
 from ...messages import say
 from ...tree import Settings, dicts_in
-from .configured import datasets_of, take_over
+from .configured import datasets_of, hold_out, take_over
 from .dataset import class_numbers, has_loading, read_dataset
 from .labelled import Labelled
 from .sources import read_source
@@ -174,6 +174,7 @@ def check_data(plan: Plan) -> Settings:
         say("The labels are read by mmpretrain, unchecked. --data-root has them checked.")
         plan.classes = _settle_unchecked(plan)
         return {}
+    hold_out(plan, [dataset for each in datasets.values() for dataset in each])
     parts = {
         loop: [_read(dataset, any(dataset is d for d in ours)) for dataset in each]
         for loop, each in datasets.items()

@@ -1,6 +1,7 @@
 """An mmpretrain data set over any of our sources, with labels by the model's class names."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 import mmcv
 import numpy as np
@@ -11,6 +12,7 @@ from ...backbones.family import type_name
 from ...config.pipelines import with_our_loader
 from ...data.class_names import lacking, name_key
 from ...data.images import read_image, to_bgr
+from ...data.split import position
 from ...errors import InputError, format_list
 from ...tree import Settings
 from .labelled import Labelled
@@ -45,9 +47,19 @@ def read_dataset(
     role: str,
     image_dir: str | None = None,
     extensions: Sequence[str] | None = None,
+    held_out: float = 0.0,
     **others: object,
 ) -> Labelled:
-    return read_source(source, role, image_dir, tuple(extensions or ()))
+    """Read a source. With ``held_out``, it has no split, and val is that share of it."""
+    found = read_source(source, role, image_dir, tuple(extensions or ()))
+    if not held_out or not isinstance(found.images, list):
+        return found
+    rows = [
+        n for n, path in enumerate(found.images) if (position(path) < held_out) == (role == "val")
+    ]
+    return replace(
+        found, images=[found.images[n] for n in rows], labels=[found.labels[n] for n in rows]
+    )
 
 
 def class_numbers(
@@ -87,10 +99,11 @@ class LabelledImages(BaseDataset):
         image_dir: str | None = None,
         extensions: Sequence[str] | None = None,
         aliases: Aliases = (),
+        held_out: float = 0.0,
         **arguments: object,
     ) -> None:
         self.source, self.aliases = source, aliases
-        self._place = (source, role, image_dir, extensions)
+        self._place = (source, role, image_dir, extensions, held_out)
         images = read_dataset(*self._place).images
         self.arrays = images if isinstance(images, np.ndarray) else None
         # A saved config may also hold the file arguments of the data set that this one replaced.

@@ -113,25 +113,33 @@ def _find_split(children: dict[str, Path], name: str) -> Path | None:
     return _table_or_folder(table, folder) if table and folder else table or folder
 
 
-def find_source(root: Path, role: str, training: bool) -> Path:
-    """Find the data to train on, or to score on: val, else test, else for ``test`` the root."""
+def _children(root: Path) -> dict[str, Path]:
     if not root.is_dir():
         raise InputError(f"--data-root {root} is not a folder.")
     children = {path.name.lower(): path for path in visible_children(root)}
-    for name in ("meta", *_NAMES[role]):
+    for name in ("meta", *_NAMES["train"], *_NAMES["val"]):
         if name in children and children[name].is_dir():
             children |= {f"{name}/{path.name.lower()}": path for path in children[name].iterdir()}
-    found = next(filter(None, map(children.get, _CIFAR)), None)
+    return children
+
+
+def named_source(root: Path, role: str) -> Path | None:
+    """Return the data that is named for training, or for scoring: val, or else test."""
+    children = _children(root)
+    found = root if root.name in _CIFAR else next(filter(None, map(children.get, _CIFAR)), None)
     for name in _NAMES[role]:
         found = found or _find_split(children, name)
-    if not (found or training):
-        table = children.get("labels.csv") or children.get("labels.tsv")
-        found = children.get("labels.txt") or (table and _table_or_folder(table, root))
-    if found:
+    return found
+
+
+def find_source(root: Path, role: str) -> Path:
+    """Return the data for a role. Without a split, both roles have the same."""
+    if found := named_source(root, role) or (role == "val" and named_source(root, "train")):
         return found
-    if root.name in _CIFAR or not (training or "train" in children):
-        return root
-    raise InputError(
-        f"{root} has no {role} images: no class folders in {role}/, no list in meta/{role}.txt, "
-        f"{role}.txt or {role}.csv, no {role}.npz and no CIFAR batches."
-    )
+    if role == "train" and named_source(root, "val"):
+        raise InputError(
+            f"{root} has no train images: no class folders in train/, no list in meta/train.txt, "
+            "train.txt or train.csv, and no train.npz."
+        )
+    table = (children := _children(root)).get("labels.csv") or children.get("labels.tsv")
+    return children.get("labels.txt") or (_table_or_folder(table, root) if table else root)

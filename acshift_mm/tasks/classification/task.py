@@ -1,5 +1,6 @@
 """Train and test an mmpretrain config."""
 
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -7,23 +8,33 @@ from mmengine.config import Config
 from torch import nn
 
 from ...backbones.weights import backbone_in
-from ...config.job import Job
+from ...config.job import RECIPE_FLAGS, Job
 from ...config.plan import Plan
 from ...engine.dataset_images import check_dataset_images
 from ...engine.device import on_cuda
 from ...engine.metrics import Outcome
 from ...engine.mmengine_run import runner_for, train_or_test
+from ...engine.predictions import PredictionsHook
 from ...engine.runner import SafeRunner
 from ...engine.speed import runs_channels_last
 from ...engine.work_dir import WorkDir
 from ...messages import table
 from ...tree import Settings
-from .configured import point_at_data
+from . import report
+from .configured import is_multi_label, point_at_data
 from .data import check_data
 from .demo import draw_dataset, use_demo_recipe
 
 HEADLINE = {"accuracy/top1": "top-1"}
-FLAGS = ("backbone", "backbone_weights", "amp", "compile", "auto_scale_lr", "launcher")
+FLAGS: tuple[str, ...] = (
+    "backbone",
+    "backbone_weights",
+    "amp",
+    "compile",
+    "auto_scale_lr",
+    "launcher",
+)
+FLAGS += ("split", *RECIPE_FLAGS)
 
 
 class _Runner(SafeRunner):
@@ -61,6 +72,10 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
     runner = runner_for(plan, work_dir, _Runner)
     if not data:
         check_dataset_images(runner, plan)
-    outcome = train_or_test(runner, plan, _summarize, _as_fractions)
+    runner.register_hook(predictions := PredictionsHook(report.Classified.of))
+    outcome = train_or_test(runner, plan, HEADLINE, _summarize, _as_fractions)
+    if predictions.kept and not is_multi_label(plan.cfg):
+        dataset = (runner.val_dataloader if plan.job.training else runner.test_dataloader).dataset
+        outcome.sections.append(partial(report.sections, predictions.kept, dataset, plan.classes))
     outcome.facts["data"] = data
     return outcome

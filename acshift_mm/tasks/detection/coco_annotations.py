@@ -26,7 +26,7 @@ def _flag(annotation: Entry, field: str, found: Findings) -> int:
 def _check_flags(annotation: Entry, reading: Reading, found: Findings) -> None:
     if _flag(annotation, "iscrowd", found) and reading.crowds_as_objects:
         annotation["iscrowd"] = 0
-        found.repair(annotation, f"iscrowd=1 read as an object, by {_AS_OBJECTS}")
+        found.repair(annotation, f"read as a single object, by {_AS_OBJECTS}")
     # mmdet skips it in training, and pycocotools scores it unless it is a crowd.
     if annotation.get("ignore") and _flag(annotation, "ignore", found):
         if not annotation["iscrowd"]:
@@ -38,7 +38,7 @@ def _check_conventions(shapes: list[tuple[Entry, Entry]], found: Findings) -> No
     """Refuse faults that no single entry shows. ``shapes`` pairs annotations with images."""
     first, boxes = shapes[0][0], [annotation["bbox"] for annotation, _ in shapes]
     if all(max(box) <= 1 for box in boxes):
-        raise found.error(first, "and all others have boxes within 0–1. COCO boxes are in pixels.")
+        raise found.error(first, "and all others have boxes within 0–1. Boxes are in pixels.")
     if all(w > x and h > y for x, y, w, h in boxes):
         outside = [
             annotation
@@ -49,7 +49,7 @@ def _check_conventions(shapes: list[tuple[Entry, Entry]], found: Findings) -> No
             raise found.error(
                 outside[0],
                 "and many others reach far past their image. They look like [x1, y1, x2, y2], "
-                "and COCO boxes are [x, y, width, height].",
+                "and the last two numbers must be the width and the height.",
             )
     if len(apart := found.entries.get(MISMATCH, [])) > len(shapes) / 2:
         raise found.error(
@@ -60,17 +60,18 @@ def _check_conventions(shapes: list[tuple[Entry, Entry]], found: Findings) -> No
 
 
 def _check_objects(kept: list[Entry], found: Findings) -> None:
+    mark = "difficult=1" if found.origins else "iscrowd=1"
     crowds = [a for a in kept if a["iscrowd"] and not a.get("ignore")]
     if all(annotation["iscrowd"] for annotation in kept):
         if not crowds:
             raise found.error(kept[0], "and all others have ignore=1, which leaves no object.")
         raise found.error(
             crowds[0],
-            "and all others have iscrowd=1, which training and AP both skip. CVAT marks brush "
+            f"and all others have {mark}, which training and AP both skip. CVAT marks brush "
             f"masks so. If they are single objects, add {_AS_OBJECTS}.",
         )
     for annotation in crowds:
-        found.note(annotation, f"iscrowd=1, so neither trained on nor scored (see {_AS_OBJECTS})")
+        found.note(annotation, f"{mark}, so neither trained on nor scored (see {_AS_OBJECTS})")
     seen = set()
     for annotation in kept:
         place = (annotation["image_id"], annotation["category_id"], *annotation["bbox"])

@@ -1,9 +1,8 @@
-"""Read a user's COCO file, and hand mmdet one that it cannot misread."""
+"""Check a user's labels, and hand mmdet a COCO file that it cannot misread."""
 
 import gc
 import hashlib
 import json
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,17 +10,12 @@ from pathlib import Path
 
 from ...data.class_names import name_key
 from ...data.limits import MAX_CLASSES
-from ...errors import InputError
-from ...files import write_json
-from ...messages import say
+from ...files import write_text
 from .coco_annotations import check_annotations
 from .coco_images import check_images
+from .coco_shapes import scale_to_pixels
 from .findings import Entry, Findings, Id, Reading, as_id, is_plain_id
-
-# Over four times COCO's training file. Parsed, it takes about six times its size in memory.
-MAX_BYTES = 2 * 2**30
-_SLOW_BYTES = 50 * 2**20
-_SECTIONS = ("images", "annotations", "categories")
+from .labels import Labels
 
 
 @contextmanager
@@ -41,35 +35,21 @@ def is_repaired_copy(path: Path) -> bool:
     return path.parent.name == "annotations" and bool(re.search(r"\.[0-9a-f]{8}$", path.stem))
 
 
-def _parse(path: Path) -> dict[str, list[Entry]]:
-    if (size := path.stat().st_size) > MAX_BYTES:
-        raise InputError(f"{path} is {size / 2**30:.1f} GiB, and the limit is 2 GiB. Split it.")
-    if size > _SLOW_BYTES:
-        say(f"Reading {path} ({size / 2**20:.0f} MiB)")
-    try:
-        content = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from error
-    for section in _SECTIONS:
-        entries = content.get(section) if isinstance(content, dict) else None
-        if not isinstance(entries, list) or not all(type(entry) is dict for entry in entries):
-            raise InputError(f"{path} is not a COCO file: it has no list of {section}.")
-    return content
-
-
 class CocoFile:
-    """A checked annotation file, which on disk is only read. ``reading`` makes a ``Reading``."""
+    """Checked labels, whose files are only read. ``reading`` makes a ``Reading``."""
 
     @collector_paused()
-    def __init__(self, path: Path, images: Path, **reading: bool) -> None:
-        self.path, self.image_dir, self.reading = path, images, Reading(**reading)
-        self.found = Findings(path)
-        self.content = _parse(path)
+    def __init__(self, labels: Labels, **reading: bool) -> None:
+        self.path, self.image_dir, self.reading = labels.path, labels.image_dir, Reading(**reading)
+        self.content, self.found = labels.content, Findings(labels.path, labels.origins)
+        self.found.changed = not labels.is_on_disk
         self.names = self._check_categories()
-        if not is_repaired_copy(path):
+        if not is_repaired_copy(self.path):
             for entry in self.content["images"] + self.content["categories"]:
                 entry.pop("source_id", None)
-        by_id = check_images(self.content["images"], images, self.reading, self.found)
+        by_id = check_images(self.content["images"], self.image_dir, self.reading, self.found)
+        for annotation in self.content["annotations"] if labels.in_fractions else ():
+            scale_to_pixels(annotation, by_id[annotation["image_id"]])
         self.content["annotations"] = check_annotations(
             self.content["annotations"], by_id, self.names, self.reading, self.found
         )
@@ -121,10 +101,6 @@ class CocoFile:
         objects = (a for a in self.content["annotations"] if not a["iscrowd"])
         return any(isinstance(annotation.get("segmentation"), dict) for annotation in objects)
 
-    def image_paths(self) -> set[str]:
-        folder = self.image_dir.resolve()
-        return {os.path.join(folder, image["file_name"]) for image in self.content["images"]}
-
     def for_model(self, classes: Sequence[str], folder: Path) -> Path:
         """Return the file's path if mmdet reads it rightly, or a repaired copy's in ``folder``."""
         wanted = set(classes)
@@ -138,7 +114,7 @@ class CocoFile:
             and self._is_plain_text()
         ):
             return self.path
-        return _write(self.with_classes(classes), [self], classes, folder)
+        return _write(self.with_classes(classes), self.reading, folder)
 
     def with_classes(self, classes: Sequence[str]) -> Entry:
         """Return the content with ``categories`` and their ids both in the order of ``classes``:
@@ -166,12 +142,11 @@ class CocoFile:
             return all(chunk.isascii() and b"\0" not in chunk for chunk in chunks)
 
 
-def _write(content: Entry, files: list[CocoFile], classes: Sequence[str], folder: Path) -> Path:
-    """Write a copy, under a name that is stable between runs and differs with the content."""
-    origins = [(f.path.resolve(), f.image_dir.resolve(), f.reading) for f in files]
-    digest = hashlib.sha256(repr((origins, list(classes))).encode()).hexdigest()[:8]
-    path = folder / f"{files[0].path.stem}.{digest}.json"
-    write_json(path, content, indent=None)
+def _write(content: Entry, reading: Reading, folder: Path) -> Path:
+    """Write a copy, named after its content so that an earlier run keeps its own."""
+    digest = hashlib.sha256((text := json.dumps(content)).encode()).hexdigest()[:8]
+    path = folder / f"{'val' if reading.scored else 'train'}.{digest}.json"
+    write_text(path, text)
     return path
 
 
@@ -190,4 +165,4 @@ def write_joined(files: list[CocoFile], classes: Sequence[str], folder: Path) ->
             annotations.append(annotation | ids)
     categories = [dict(id=number, name=name) for number, name in enumerate(classes, 1)]
     content = dict(info={}, images=images, categories=categories, annotations=annotations)
-    return _write(content, files, classes, folder)
+    return _write(content, files[0].reading, folder)

@@ -103,3 +103,12 @@ def scale_polygons(annotation: Entry, width: float, height: float) -> None:
         [value * (height if index % 2 else width) for index, value in enumerate(polygon)]
         for polygon in annotation["segmentation"]
     ]
+
+
+def polygon_area(annotation: Entry) -> float:
+    """Return the area within a checked mask's polygons by the shoelace formula, or 0 for RLE."""
+    mask, area = annotation["segmentation"], 0.0
+    for polygon in mask if isinstance(mask, list) else ():
+        xs, ys = polygon[::2], polygon[1::2]
+        area += abs(sum(xs[n - 1] * ys[n] - xs[n] * ys[n - 1] for n in range(len(xs)))) / 2
+    return area

@@ -4,7 +4,15 @@ import math
 
 import pycocotools.mask as rle
 
-from .coco_masks import Box, check_mask, coordinates, encoded, is_drawn, scale_polygons
+from .coco_masks import (
+    Box,
+    check_mask,
+    coordinates,
+    encoded,
+    is_drawn,
+    polygon_area,
+    scale_polygons,
+)
 from .findings import Entry, Findings, Reading, as_number
 
 MISMATCH = "the mask and the box are in different places or of different sizes"
@@ -92,17 +100,40 @@ def _is_likely_area(area: object, box: Box) -> bool:
     return box[2] * box[3] / 50 < area <= 1.5 * (box[2] + 1) * (box[3] + 1)
 
 
+def _would_mislead_training(annotation: Entry, box: Box) -> bool:
+    """Tell whether mmdet needs the area mended. It only skips objects whose area is 0."""
+    area = annotation.get("area")
+    return not isinstance(area, int | float) or (not area > 0 and min(box[2:]) >= 1)
+
+
 def _settle_area(annotation: Entry, image: Entry, box: Box, masked: bool, found: Findings) -> None:
-    area = (masked and float(rle.area(encoded(annotation, image)))) or box[2] * box[3]
-    stated = as_number(annotation.get("area")) or 0
+    drawn = masked and float(rle.area(encoded(annotation, image)))
+    area, stated = drawn or box[2] * box[3], as_number(annotation.get("area")) or 0
+    # COCO states a polygon's exact area, from which that of a sliver's pixels can be far off.
+    sizes = (area, polygon_area(annotation) if masked else area)
     # Without its mask, a small area may be a thin object's.
-    if stated > 0 and area / (2 if masked else 1000) <= stated <= 2 * area + 2:
+    if stated > 0 and any(s / (2 if masked else 1000) <= stated <= 2 * s + 2 for s in sizes):
         if isinstance(annotation["area"], str):
             annotation["area"] = stated
             found.repair(annotation, "area text read as a number")
     elif annotation.get("area") != area:
+        repair = (
+            found.repair if _would_mislead_training(annotation, box) else found.repair_for_scoring
+        )
+        repair(annotation, "area computed, as it is missing or does not fit the shape")
         annotation["area"] = area
-        found.repair(annotation, "area computed, as it is missing or does not fit the shape")
+
+
+def scale_to_pixels(annotation: Entry, image: Entry) -> None:
+    """Scale a shape that is in fractions of the image. Rounding undoes that of YOLO's digits."""
+    sides = (image["width"], image["height"])
+    box = [
+        round(value * side, 2) for value, side in zip(annotation["bbox"], sides * 2, strict=True)
+    ]
+    annotation.update(bbox=box, area=box[2] * box[3])
+    if "segmentation" in annotation:
+        scale_polygons(annotation, *sides)
+        annotation["area"] = polygon_area(annotation) or annotation["area"]
 
 
 def check_shape(annotation: Entry, image: Entry, reading: Reading, found: Findings) -> bool:
@@ -116,7 +147,10 @@ def check_shape(annotation: Entry, image: Entry, reading: Reading, found: Findin
         box = bounds
         found.repair(annotation, "bbox taken from the mask")
     if box is None or (reading.masks and drawn and not bounds):
-        found.repair(annotation, "left out, as the shape is empty")
+        # mmdet itself skips a box under a pixel, of which COCO's training file has a few.
+        is_skipped = box and min(box[2:]) < 1 and isinstance(annotation.get("area"), int | float)
+        repair = found.repair_for_scoring if is_skipped else found.repair
+        repair(annotation, "left out, as the shape is empty")
         return False
     annotation["bbox"] = _apply_angle(annotation, box, angle, bounds, found) if angle else box
     if bounds and box[2] and box[3]:
@@ -133,13 +167,12 @@ def fit_to_image(annotation: Entry, image: Entry, reading: Reading, found: Findi
         found.repair_for_scoring(annotation, "left out, as the box covers nothing of the image")
         return False
     if w < 1 or h < 1:
-        found.repair_for_scoring(annotation, "left out, as the box is under a pixel wide or high")
-        return False
+        found.note(annotation, "under a pixel wide or high, so scored but not trained on")
     if reading.masks and not is_drawn(annotation):
         if not annotation["iscrowd"]:
             raise found.error(
                 annotation,
-                "has a box but no mask, and this model needs masks. Export with masks, or use a "
+                "has a box but no mask, and this model needs masks. Draw its mask, or use a "
                 "boxes-only config such as faster-rcnn_r50_fpn_1x_coco.py with --backbone.",
             )
         annotation["segmentation"] = [[x, y, x + w, y, x + w, y + h, x, y + h]]

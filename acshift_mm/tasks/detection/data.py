@@ -1,4 +1,4 @@
-"""Check a config's COCO files, and hand mmdet what training and scoring read alike."""
+"""Check a config's labels, and hand mmdet what training and scoring read alike."""
 
 from pathlib import Path
 
@@ -8,23 +8,28 @@ from ...backbones.family import type_name
 from ...config.job import Job
 from ...config.pipelines import listed_classes, loader_in, loading_steps, loops_of
 from ...config.plan import Plan
-from ...data.class_names import union
+from ...data.class_names import lacking, union
 from ...errors import InputError, format_list
 from ...messages import say
 from ...tree import Settings, dicts_in
 from .classes import check_classes, choose_classes, palette_for, settle_unchecked, size_heads
 from .coco_file import CocoFile, collector_paused, write_joined
 from .datasets import (
+    built_in_classes,
     datasets_of,
-    is_coco,
     metrics_of,
     paths_of,
+    reader_of,
+    scores_apart,
     scores_masks,
     set_paths,
     trains_masks,
 )
 from .detection_caps import fit_caps
+from .labels import Labels
+from .masks import gives_masks, score_boxes_only, train_boxes_only
 from .metric import DETECTIONS, CheckedCocoMetric
+from .sources import read_labels
 
 
 def _ignore_exif(cfg: Config) -> None:
@@ -33,14 +38,7 @@ def _ignore_exif(cfg: Config) -> None:
             step["color_type"] = f"{colour}_ignore_orientation"
 
 
-def _read(cfg: Config, job: Job, loop: str, dataset: ConfigDict) -> CocoFile:
-    annotations, images = paths_of(dataset)
-    if not annotations.is_file():
-        raise InputError(
-            f"There is no {annotations}. Put COCO 2017 (https://cocodataset.org/#download) in "
-            "data/coco as annotations/, train2017/ and val2017/, or name your own data with "
-            "--data-root DIR, or try --demo, which needs none."
-        )
+def _check(cfg: Config, job: Job, loop: str, dataset: ConfigDict, labels: Labels) -> CocoFile:
     if loop == "train":
         masks = trains_masks(cfg)
     else:
@@ -53,8 +51,7 @@ def _read(cfg: Config, job: Job, loop: str, dataset: ConfigDict) -> CocoFile:
     settings = dicts_in([cfg.model, cfg.get("train_dataloader")])
     amodal = any(False in (s.get("clip_object_border"), s.get("clip_border")) for s in settings)
     file = CocoFile(
-        annotations,
-        images,
+        labels,
         masks=masks,
         ignore_exif=loader.ignores_exif,
         crowds_as_objects=job.crowds_as_objects,
@@ -90,9 +87,9 @@ def _check_min_size(dataset: ConfigDict, file: CocoFile) -> None:
 
 def _pair_metrics(cfg: Config, loop: str) -> list[tuple[ConfigDict, int]]:
     """Return each metric with the index of the data set that it scores."""
-    evaluator, metrics = cfg.get(f"{loop}_evaluator"), metrics_of(cfg, loop)
-    if isinstance(evaluator, dict) and type_name(evaluator) == "MultiDatasetsEvaluator":
-        parts = enumerate(evaluator["metrics"])
+    metrics = metrics_of(cfg, loop)
+    if scores_apart(cfg, loop):
+        parts = enumerate(cfg[f"{loop}_evaluator"]["metrics"])
         return [(m, index) for index, part in parts for m in metrics if m is part]
     return [(metric, 0) for metric in metrics]
 
@@ -100,7 +97,7 @@ def _pair_metrics(cfg: Config, loop: str) -> list[tuple[ConfigDict, int]]:
 def _hand_over(cfg: Config, loop: str, files: list[CocoFile], metainfo: Settings) -> None:
     classes, folder = metainfo["classes"], Path(cfg.work_dir, "annotations")
     datasets, metrics = datasets_of(cfg, loop), _pair_metrics(cfg, loop)
-    if len(files) > 1 and metrics and not any(index for _, index in metrics):
+    if len(files) > 1 and loop != "train" and not scores_apart(cfg, loop):
         # One metric reads one file, and image ids repeat between files.
         cfg[f"{loop}_dataloader"].dataset = datasets[0]
         datasets, paths = datasets_of(cfg, loop), [write_joined(files, classes, folder)]
@@ -123,6 +120,29 @@ def _hand_over(cfg: Config, loop: str, files: list[CocoFile], metainfo: Settings
         metric.update(type=f"mmdet.{CheckedCocoMetric.__name__}", ann_file=datasets[index].ann_file)
 
 
+def _load_truth(cfg: Config, loop: str) -> None:
+    """Load the labels last, in the image's own pixels, for a metric such as ``VOCMetric``.
+
+    It takes them from the pipeline, where COCO's metric reads the file.
+    """
+    named = [n for n in dicts_in(cfg.get(f"{loop}_evaluator")) if type_name(n).endswith("Metric")]
+    for dataset in datasets_of(cfg, loop) if len(named) > len(metrics_of(cfg, loop)) else ():
+        steps = dataset.get("pipeline") or []
+        own = [step for step in steps if type_name(step) == "LoadAnnotations"]
+        steps = [step for step in steps if step not in own]
+        dataset.pipeline = [*steps[:-1], *(own or [dict(type="LoadAnnotations")]), *steps[-1:]]
+
+
+def _settle_masks(plan: Plan, labels: dict[str, list[Labels]]) -> None:
+    for loop, parts in labels.items():
+        has_masks = all(part.has_masks for part in parts)
+        if loop == "train":
+            if not has_masks:
+                train_boxes_only(plan.cfg)
+        elif not has_masks or (plan.job.training and not gives_masks(plan.cfg.model)):
+            score_boxes_only(plan.cfg, loop)
+
+
 def _metainfo(dataset: ConfigDict, classes: list[str]) -> Settings:
     metainfo = {**(dataset.get("metainfo") or {}), "classes": tuple(classes)}
     palette = palette_for(classes, metainfo.pop("palette", None), listed_classes(dataset))
@@ -141,7 +161,7 @@ def _facts(plan: Plan, loop: str, files: list[CocoFile]) -> Settings:
         facts["parts"] = [str(file.path) for file in files]
     if warnings := fit_caps(plan, loop, files):
         facts["warnings"] = warnings
-        say("\n".join(warnings))
+        say("\n".join(f"Warning: {warning}" for warning in warnings))
     return facts
 
 
@@ -153,15 +173,22 @@ def check_data(plan: Plan) -> Settings:
     if job.ignore_exif:
         _ignore_exif(cfg)
     only_dumps = any(m.get("format_only") for loop in datasets for m in metrics_of(cfg, loop))
-    if only_dumps or not all(map(is_coco, datasets.values())):
+    if only_dumps or not all(parts and all(map(reader_of, parts)) for parts in datasets.values()):
         if job.crowds_as_objects:
             raise InputError("--crowds-as-objects needs labelled data in a CocoDataset.")
-        say("The annotations are not checked: that needs CocoDataset, with labels to score on.")
+        say("The labels are not checked: that needs COCO or VOC files, with labels to score on.")
         named = {loop: paths_of(parts[-1])[0] for loop, parts in datasets.items() if parts}
         plan.classes = settle_unchecked(plan)
         return {loop: dict(annotations=str(path)) for loop, path in named.items()}
 
-    files = {loop: [_read(cfg, job, loop, d) for d in parts] for loop, parts in datasets.items()}
+    for dataset in (dataset for parts in datasets.values() for dataset in parts):
+        if not listed_classes(dataset) and (built_in := built_in_classes(dataset)):
+            dataset.metainfo = dict(dataset.get("metainfo") or {}, classes=built_in)
+    _settle_masks(plan, labels := read_labels(plan, datasets))
+    files = {
+        loop: [_check(cfg, job, loop, *pair) for pair in zip(parts, labels[loop], strict=True)]
+        for loop, parts in datasets.items()
+    }
     first = next(iter(datasets.values()))
     configured = union(listed_classes(dataset) or () for dataset in first)
     if configured and not all(map(listed_classes, first)) and job.training:
@@ -169,6 +196,8 @@ def check_data(plan: Plan) -> Settings:
         configured = union(listed_classes(dataset) or file.classes for dataset, file in pairs)
     classes = choose_classes(plan, files.get("train", []), configured)
     if job.training:
+        if bare := lacking(classes, union(file.labelled_classes for file in files["train"])):
+            say(f"Note: no training image has an object of {format_list(bare)}.")
         _train_on_run_lengths(cfg, files["train"])
         for dataset, file in zip(first, files["train"], strict=True):
             _check_min_size(dataset, file)
@@ -176,6 +205,7 @@ def check_data(plan: Plan) -> Settings:
     for loop, parts in files.items():
         check_classes(parts, classes, configured)
         _hand_over(cfg, loop, parts, _metainfo(datasets[loop][0], classes))
+        _load_truth(cfg, loop)
         facts[loop] = _facts(plan, loop, parts)
     if job.training or trained:
         size_heads(cfg.model, len(classes))

@@ -31,7 +31,7 @@ def fit_caps(plan: Plan, loop: str, files: list[CocoFile]) -> list[str]:
         cap = detection_cap(metric.get("proposal_nums"))
         if (crowd := max(per_class.values())) > cap and metric.get("proposal_nums"):
             warnings.append(
-                f"Warning: AP counts {cap} detections per image and class, and an image has "
+                f"AP counts {cap} detections per image and class, and an image has "
                 f"{crowd}, so the score is too low. Add --cfg-options {option}=1,10,{2 * most}"
             )
         elif crowd > cap:
@@ -41,7 +41,7 @@ def fit_caps(plan: Plan, loop: str, files: list[CocoFile]) -> list[str]:
         for key in (k for k in ("max_per_img", "max_per_image") if 0 < node.get(k, 0) < most):
             if (option := path_of(cfg, node) + key) in plan.job.cfg_options or loop == "test":
                 warnings.append(
-                    f"Warning: the model reports {node[key]} objects per image, and an image has "
+                    f"The model reports {node[key]} objects per image, and an image has "
                     f"{most}. Add --cfg-options {option}={2 * most}"
                 )
             else:

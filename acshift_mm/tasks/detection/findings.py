@@ -1,7 +1,9 @@
 """How a run reads an annotation file, and what a check of that file has to tell."""
 
 import math
+import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,8 +36,8 @@ class Reading:
 class Findings:
     """Collects repairs by cause, so that a fault in every entry takes one line."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, origins: Mapping[int, str]) -> None:
+        self.path, self.origins = path, origins
         self.entries: dict[str, list[str]] = {}
         self.changed = False
         self.changed_for_scoring = False
@@ -43,17 +45,17 @@ class Findings:
         self.measured: dict[str, tuple[int, int]] = {}
 
     def error(self, entry: str | Entry, cause: str) -> InputError:
-        return InputError(f"{self.path}: {_name(entry)} {cause}")
+        return InputError(f"{self.path}: {self._name(entry)} {cause}")
 
     def note(self, entry: str | Entry, cause: str) -> None:
-        self.entries.setdefault(cause, []).append(_name(entry))
+        self.entries.setdefault(cause, []).append(self._name(entry))
 
     def repair(self, entry: str | Entry, cause: str) -> None:
         self.note(entry, cause)
         self.changed = True
 
     def repair_for_scoring(self, entry: str | Entry, cause: str) -> None:
-        """Note a repair that mmdet makes itself in training, so that only scoring needs a copy."""
+        """Note a repair that makes no difference to mmdet's training: only scoring needs a copy."""
         self.note(entry, cause)
         self.changed_for_scoring = True
 
@@ -63,11 +65,12 @@ class Findings:
             for cause, names in self.entries.items()
         ]
 
-
-def _name(entry: str | Entry) -> str:
-    if isinstance(entry, str):
-        return entry
-    return f"annotation {entry.get('id')!r:.40} of image {entry.get('image_id')!r:.80}"
+    def _name(self, entry: str | Entry) -> str:
+        if isinstance(entry, str):
+            return entry
+        if self.origins:
+            return self.origins[entry["id"]].removeprefix(os.path.join(self.path, ""))
+        return f"annotation {entry.get('id')!r:.40} of image {entry.get('image_id')!r:.80}"
 
 
 def as_id(value: object) -> Id | None:

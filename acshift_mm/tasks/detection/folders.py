@@ -1,4 +1,4 @@
-"""Find the annotation files and the image folders under ``--data-root``."""
+"""Find the COCO files and the image folders under ``--data-root``."""
 
 import re
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 from ...data.image_files import files_in, visible_children
 from ...data.image_formats import is_image, needs_plugin
 from ...errors import InputError, format_list
+from .coco_file import is_repaired_copy
 
 _SPLITS = {
     "train": {"train", "training"},
@@ -17,46 +18,42 @@ _FILE_WORDS |= {"dataset"}.union(*_SPLITS.values())
 _OTHER_TASKS = {"captions", "keypoints", "panoptic", "stuff", "info"}
 
 
-def _words(text: str) -> set[str]:
-    return set(re.findall("[a-z]+", text.lower()))
+def words_of(text: str) -> list[str]:
+    """Split a name into its numbers and its words in lower case, also where it is in CamelCase."""
+    return re.findall(r"\d+|[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", text).lower())
+
+
+def split_named(text: str, exactly: bool = False) -> str | None:
+    """Return "train", "val" or "test" if a name mentions only that one, or is ``exactly`` it."""
+    words = {text.lower()} if exactly else set(words_of(text))
+    splits = [split for split, names in _SPLITS.items() if names & words]
+    return splits[0] if len(splits) == 1 else None
 
 
 def _candidates(root: Path) -> list[Path]:
     folders = [root, *filter(Path.is_dir, visible_children(root))]
     folders += [inner for folder in folders[1:] for inner in folder.glob("[Aa]nnotations/")]
     files = [p for folder in folders for p in visible_children(folder)]
-    words = [(path, _words(path.stem)) for path in files if path.suffix.lower() == ".json"]
+    files = [p for p in files if p.suffix.lower() == ".json" and not is_repaired_copy(p)]
+    words = [(path, set(words_of(path.stem))) for path in files]
     return [path for path, found in words if found & _FILE_WORDS and not found & _OTHER_TASKS]
 
 
-def _split_of(path: Path, root: Path) -> str | None:
-    for text in (path.stem, str(path.parent.relative_to(root))):
-        splits = [split for split, words in _SPLITS.items() if words & _words(text)]
-        if splits:
-            return splits[0] if len(splits) == 1 else None
-    return None
-
-
-def find_annotations(root: Path, role: str, training: bool) -> Path:
-    """Find the file to train on, or to score on: val, else test, else for ``test`` the only one."""
-    if not root.is_dir():
-        raise InputError(f"--data-root {root} is not a folder.")
-    files = _candidates(root)
-    for split in ("train",) if role == "train" else ("val", "test"):
-        found = [path for path in files if _split_of(path, root) == split]
-        if len(found) == 1:
-            return found[0]
-        if found:
+def find_annotations(root: Path, *splits: str | None) -> Path | None:
+    """Return the COCO file of the first of ``splits`` that has one. None stands for no split."""
+    files = {
+        path: split_named(path.stem) or split_named(str(path.parent.relative_to(root)))
+        for path in (_candidates(root) if root.is_dir() else ())
+    }
+    for split in splits:
+        if len(found := [path for path, own in files.items() if own == split]) > 1:
             raise InputError(
-                f"Several files could be {split}: {format_list(found)}. Add --{role}-ann FILE."
+                f"Several files could be {split or 'the labels'}: {format_list(found)}. Name them "
+                "with --train-ann FILE and --val-ann FILE."
             )
-    if len(files) == 1 and not training and _split_of(files[0], root) is None:
-        return files[0]
-    seen = f"It has {format_list(path.relative_to(root) for path in files)}. " if files else ""
-    raise InputError(
-        f"{root} has no {role} annotations, such as annotations/instances_{role}.json or "
-        f"{role}/_annotations.coco.json. {seen}Name a COCO file with --{role}-ann FILE."
-    )
+        if found:
+            return found[0]
+    return None
 
 
 def _descend(folder: Path, *names: str) -> Path | None:

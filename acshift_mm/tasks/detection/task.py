@@ -1,5 +1,6 @@
 """Train and test an mmdet config."""
 
+from functools import partial
 from pathlib import Path
 
 from mmengine.config import Config
@@ -16,17 +17,20 @@ from ...engine.dataset_images import check_dataset_images
 from ...engine.metrics import Outcome
 from ...engine.mmengine_run import runner_for, train_or_test
 from ...engine.precision import asks_for_amp
+from ...engine.predictions import PredictionsHook
 from ...engine.runner import SafeRunner
 from ...engine.work_dir import WorkDir
 from ...errors import InputError
-from ...messages import say
 from ...output import Output
 from ...tree import Settings, dicts_in
+from . import report
 from .channels_last import use_channels_last
 from .data import check_data
-from .datasets import gives_masks, point_at_data, scores_masks
+from .datasets import datasets_of, point_at_data, scores_masks
 from .demo import draw_dataset, use_demo_recipe
+from .masks import gives_masks
 from .metric import class_table, coco_metrics, save_detections_in, summarize
+from .mistakes import Detected
 from .pictures import PictureHook, picture_name
 
 HEADLINE = {"coco/bbox_mAP": "box AP", "coco/segm_mAP": "mask AP"}
@@ -47,17 +51,6 @@ def choose_data(cfg: Config, job: Job) -> None:
         draw_dataset(job.data_root)
         use_demo_recipe(cfg)
     point_at_data(cfg, job)
-
-
-def _warn_of_long_warm_up(cfg: Config, steps: int) -> None:
-    for scheduler in dicts_in(cfg.get("param_scheduler")):
-        warm_up = "start_factor" in scheduler and not scheduler.get("by_epoch", True)
-        if warm_up and scheduler.get("end", 0) > steps / 3:
-            say(
-                f"Warning: the warm-up takes {scheduler.end} steps, and the run has {steps}. Train "
-                "for more epochs, or shorten the warm-up in param_scheduler. That of "
-                "mask_rcnn_acnet_r50_fpn_quick.py suits a hundred images or more."
-            )
 
 
 def _claim_pictures(runner: SafeRunner, plan: Plan, loop: str, folder: Path) -> None:
@@ -89,9 +82,7 @@ def run_checked(plan: Plan, work_dir: WorkDir, data: Settings) -> Outcome:
         _claim_pictures(runner, plan, loop, job.show_dir)
     if not any("size" in facts for facts in data.values()):
         check_dataset_images(runner, plan)
-    if job.training:
-        _warn_of_long_warm_up(cfg, runner.max_iters)
-    elif scores_masks(cfg, loop) and not gives_masks(cfg.model):
+    if not job.training and scores_masks(cfg, loop) and not gives_masks(cfg.model):
         raise InputError(
             f"The config scores masks, and {job.checkpoint} gives none. Leave the config out, or "
             "use the one that it was trained with."
@@ -100,7 +91,11 @@ def run_checked(plan: Plan, work_dir: WorkDir, data: Settings) -> Outcome:
     if cfg.get(f"{loop}_evaluator"):
         save_detections_in(work_dir.path, evaluator := getattr(runner, f"{loop}_evaluator"))
         metrics = coco_metrics(evaluator)
-    outcome = train_or_test(runner, plan, summarize)
+    runner.register_hook(predictions := PredictionsHook(Detected.of))
+    outcome = train_or_test(runner, plan, HEADLINE, summarize)
+    if "size" in data.get(loop, ()) and len(datasets_of(cfg, loop)) == 1 and predictions.kept:
+        mask_aps = metrics[0].per_class.get("segm", {}) if metrics else {}
+        outcome.sections.append(partial(report.sections, plan, loop, predictions.kept, mask_aps))
     if len(metrics) == 1 and (per_class := metrics[0].per_class):
         outcome.facts["class_aps"] = per_class
         which = "Of the last checkpoint:\n" if "best" in outcome.facts else ""
@@ -108,8 +103,8 @@ def run_checked(plan: Plan, work_dir: WorkDir, data: Settings) -> Outcome:
     if loop in data:
         scored = data[loop]["scored"] = len(getattr(runner, f"{loop}_dataloader").dataset)
         if scored != data[loop].get("size", scored):
-            outcome.summary += f"\nScored on a subset: {scored} of {data[loop]['size']} images."
-        outcome.summary = "\n".join([outcome.summary, *data[loop].get("warnings", ())])
+            outcome.warnings.append(f"Scored on a subset: {scored} of {data[loop]['size']} images.")
+        outcome.warnings += data[loop].get("warnings", ())
     if job.show_dir:
         outcome.summary += f"\nPictures: {job.show_dir}"
     outcome.facts.update(data=data, ops="bridge" if mmcv_ops.in_use() else "compiled")

@@ -28,7 +28,7 @@ from .model import NodeClassifier
 from .training import Schedule, accuracies, fit
 
 HEADLINE = {"graph/accuracy": "accuracy"}
-FLAGS = ()
+FLAGS = ("epochs",)
 
 
 def choose_data(cfg: Config, job: Job) -> None:
@@ -36,6 +36,8 @@ def choose_data(cfg: Config, job: Job) -> None:
         cfg.merge_from_dict({"data_root": None, "schedule.seeds": 2, "schedule.epochs": 100})
     elif job.data_root:
         cfg.data_root = str(job.data_root)
+    if job.epochs:
+        cfg.merge_from_dict({"schedule.epochs": job.epochs})
 
 
 def _build(settings: Settings, graph: Data) -> NodeClassifier:

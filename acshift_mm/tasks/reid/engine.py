@@ -18,6 +18,7 @@ from torch.utils.tensorboard import SummaryWriter
 from ...checkpoint.read import Checkpoint
 from ...compat.torchreid_layouts import reid_module
 from ...engine.console import step_line
+from ...engine.curves import LossCurve
 from ...engine.device import on_cuda
 from ...engine.health import BranchShares, diverged
 from ...engine.overflow import OverflowWatch
@@ -27,6 +28,7 @@ from ...engine.work_dir import WorkDir
 from ...errors import InputError
 from ...messages import is_first_rank, rank, say
 from ...saved.differences import Difference
+from ...tree import Settings
 from .loaders import TripletDataManager
 from .model import ReidModel
 from .optimizers import build_optimizers, set_rates
@@ -61,6 +63,7 @@ class TriNetEngine(Engine):
         self.collapse, self.shares = CollapseWatch(loss), BranchShares(model)
         self.step, self.seconds = 0, 0.0
         self.checkpoint: Path | None = None
+        self.curve = LossCurve()
         self._losses: list[float] = []
         self._reported = time.perf_counter()
 
@@ -103,6 +106,7 @@ class TriNetEngine(Engine):
     def _report(self, loss: float, rate: float) -> None:
         """Print the means since the last line, when due. TensorBoard has the loss's terms."""
         self._losses.append(loss)
+        self.curve.add(self.step, loss, self.schedule.steps)
         if self.step % _PRINT_EVERY and self.step < self.schedule.steps:
             return
         seconds = (time.perf_counter() - self._reported) / len(self._losses)
@@ -122,12 +126,13 @@ class TriNetEngine(Engine):
         if checkpoint.extras["scaler"]:
             self.scaler.load_state_dict(checkpoint.extras["scaler"])
         self.step, self.seconds = checkpoint.meta["iter"], checkpoint.meta["train_seconds"]
-        self.checkpoint = checkpoint.path
+        self.checkpoint, self.curve = checkpoint.path, LossCurve(checkpoint.meta.get("losses", ()))
         announce(checkpoint, changes)
 
     def _save(self) -> None:
         self.checkpoint = path = self.work_dir.path / f"iter_{self.step}.pth"
-        meta = dict(iter=self.step, seed=self.datamanager.batches.seed, train_seconds=self.seconds)
+        meta: Settings = dict(iter=self.step, seed=self.datamanager.batches.seed)
+        meta.update(train_seconds=self.seconds, losses=self.curve.points)
         extras = {key: optimizer.state_dict() for key, optimizer in self.optimizers.items()}
         extras["scaler"] = self.scaler.state_dict()
         self.work_dir.save_checkpoint(path, self.bare_model.state_dict(), meta, extras, last=True)

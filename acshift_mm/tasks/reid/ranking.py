@@ -41,8 +41,9 @@ def _places(distances: np.ndarray, same: np.ndarray, junk: np.ndarray) -> tuple[
 
 
 class QueryScores(NamedTuple):
-    """The identity and the value of each metric, for each query that has a match."""
+    """The index, the identity and the value of each metric, for each query that has a match."""
 
+    queries: np.ndarray
     identities: np.ndarray
     values: dict[str, np.ndarray]
 
@@ -58,13 +59,14 @@ def score_queries(
     scored, firsts, aps, start = [], [], [], 0
     for distances in rows:
         identities, cameras = asked[:, start : start + len(distances), None]
-        start += len(distances)
         same = identities == held[0]
         owners, places = _places(distances, same, same & (cameras == held[1]))
         matched, begins, counts = np.unique(owners, return_index=True, return_counts=True)
         found = np.arange(len(owners)) - np.repeat(begins, counts) + 1
-        scored.append(identities[matched, 0])
+        scored.append(start + matched)
+        start += len(distances)
         firsts.append(places[begins])
         aps.append(np.bincount(owners, found / (places + 1))[matched] / counts)
     values = {f"rank{k}": np.concatenate(firsts) < k for k in RANKS}
-    return QueryScores(np.concatenate(scored), values | {"mAP": np.concatenate(aps)})
+    queries = np.concatenate(scored)
+    return QueryScores(queries, asked[0, queries], values | {"mAP": np.concatenate(aps)})

@@ -1,7 +1,8 @@
 """Score a trained model on a data set's queries, and on another data set's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from mmengine.device import get_device
 from torch import Tensor, nn
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 from ...config.plan import Plan
 from ...engine.metrics import Outcome
 from ...messages import say, table
+from ...report.sections import Section
+from . import report
 from .crops import Splits
 from .matches import PICTURE, PICTURE_ROWS, draw, embed, final_rows, is_not_scored, nearest
 from .ranking import QueryScores, distance_rows, score_queries
@@ -37,6 +40,7 @@ def score(
     """Score the model on ``sets``: the run's own data, then any of ``data.cross_root``."""
     job, rows, pictured = plan.job, [], ""
     scores: dict[str, QueryScores] = {}
+    sections: list[Callable[[], list[Section]]] = []
     for splits, prefix in zip(sets, ("", "cross_"), strict=False):
         query, gallery = splits.query, splits.gallery
         asked, held = _embeddings(model, splits, data, job.amp)
@@ -48,11 +52,13 @@ def score(
             found = scores[f"reid/{prefix}{{}}{suffix}"] = score_queries(distances, query, gallery)
             label = f"{kind}, other data set" if prefix else kind
             rows.append([label, *(f"{value:.3f}" for value in found.means().values())])
+        if not prefix:
+            ranking = partial(final_rows, asked, held, settings)
+            sections.append(partial(report.sections, splits, found, ranking))
         if job.show_dir and not prefix:
-            chunks = final_rows(asked, held, settings)
-            matches = nearest(chunks, query[:PICTURE_ROWS], gallery, 10, is_not_scored)
+            matches = nearest(ranking(), query[:PICTURE_ROWS], gallery, 10, is_not_scored)
             draw(matches, splits.read, job.show_dir / PICTURE, labelled=True)
             pictured = f"\nPicture: {job.show_dir / PICTURE}"
     metrics = {k.format(m): value for k, s in scores.items() for m, value in s.means().items()}
     summary = table([["", "rank-1", "rank-5", "rank-10", "mAP"], *rows]) + pictured
-    return Ranked(metrics, {}, summary, None, model, sets, scores)
+    return Ranked(metrics, {}, summary, sections=sections, model=model, sets=sets, queries=scores)

@@ -1,6 +1,7 @@
 """Train and test a re-ID config."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -11,11 +12,12 @@ from mmengine.runner import set_random_seed
 from torch import nn
 
 from ...backbones.weights import backbone_in, load_model
-from ...config.job import Job
+from ...config.job import RECIPE_FLAGS, Job
 from ...config.loading import section
 from ...config.plan import Plan
 from ...engine import resume
 from ...engine.console import shorten_console
+from ...engine.curves import training_curves
 from ...engine.device import current_device
 from ...engine.metrics import Outcome
 from ...engine.pairing import paired_building
@@ -27,6 +29,7 @@ from ...output import Output
 from .crops import Splits
 from .demo import draw_dataset, use_demo_recipe
 from .engine import TriNetEngine
+from .flags import apply_flags
 from .folders import read_splits
 from .loaders import TripletDataManager
 from .matches import PICTURE
@@ -40,7 +43,7 @@ HEADLINE = {
     "reid/cross_rank1": "cross rank-1",
     "reid/cross_mAP": "cross mAP",
 }
-FLAGS = ("backbone", "backbone_weights", "amp", "compile", "launcher", "show_dir")
+FLAGS = ("backbone", "backbone_weights", "amp", "compile", "launcher", "show_dir", *RECIPE_FLAGS)
 
 
 def choose_data(cfg: Config, job: Job) -> None:
@@ -94,7 +97,8 @@ def _train(plan: Plan, work_dir: WorkDir, splits: Splits, data: Data) -> tuple[R
     engine.fit()
     facts = dict(seed=seed, steps=engine.step, train_seconds=round(engine.seconds, 1))
     shares = {"branch_shares": mean} if (mean := engine.shares.mean()) else {}
-    return model, Outcome({}, facts | shares, "", engine.checkpoint)
+    curves = partial(training_curves, dict(losses=engine.curve.points), HEADLINE)
+    return model, Outcome({}, facts | shares, "", engine.checkpoint, sections=[curves])
 
 
 def _read(root: str, data: Data, training: bool) -> Splits:
@@ -109,13 +113,14 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
     cfg, job, tested = plan.cfg, plan.job, None if plan.job.training else plan.saved
     shorten_console()
     data, settings = section(Data, cfg, "data"), section(Evaluation, cfg, "evaluation")
-    cfg.data = vars(data)
     splits = _read(data.root, data, job.training)
+    cfg.data = vars(data := apply_flags(plan, len(splits.train)))
     others = [_read(data.cross_root, data, training=False)] if data.cross_root else []
     if job.show_dir:
         work_dir.claim_too(Output(job.show_dir, [PICTURE]))
     if tested:
         model, outcome = trained_model(cfg, tested, current_device()), Outcome({}, {}, "")
+        outcome.sections.append(partial(training_curves, tested.checkpoint.meta, HEADLINE))
         _place(model, plan)
         work_dir.start(plan)
     else:
@@ -125,12 +130,13 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
     scored = score(model, plan, [splits, *others], data, settings)
     counts = splits.facts() | dict(held_out=data.held_out)
     if counts["subset"]:
-        scored.summary += (
-            "\nScored on a subset, or on data of your own: the counts are not those of CUHK03's "
+        scored.warnings.append(
+            "Scored on a subset, or on data of your own: the counts are not those of CUHK03's "
             "767/700 protocol or of Market-1501, so this does not compare with published figures."
         )
     if others:
         counts["cross"] = others[0].facts()
     parameters = sum(parameter.numel() for parameter in model.parameters())
     facts = outcome.facts | dict(data=counts, reranked=settings.rerank, parameters=parameters)
-    return replace(scored, facts=facts, checkpoint=outcome.checkpoint)
+    sections = outcome.sections + scored.sections
+    return replace(scored, facts=facts, sections=sections, checkpoint=outcome.checkpoint)

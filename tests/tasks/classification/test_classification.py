@@ -27,7 +27,7 @@ def root(patterns, tmp_path):
 
 
 def items(root, pipeline=()):
-    source = str(find_source(root, "val", False))
+    source = str(find_source(root, "val"))
     dataset = LabelledImages(source, "val", pipeline, classes=CLASSES, test_mode=True)
     return sorted((item["gt_label"], item["img"].tolist()) for item in dataset)
 
@@ -56,7 +56,7 @@ def test_lists_and_archives_equal_folders(root, patterns, pipeline):
     lines = [f"{p.parent.name}\\{p.name}\t{n} " for p, n in zip(paths, labels, strict=True)]
     (root / "meta").mkdir()
     (root / "meta/val.txt").write_text("\r\n\r\n".join(lines), encoding="utf-8-sig")
-    assert find_source(root, "val", True).name == "val.txt" and items(root, pipeline) == expected
+    assert find_source(root, "val").name == "val.txt" and items(root, pipeline) == expected
 
 
 @pytest.mark.parametrize(

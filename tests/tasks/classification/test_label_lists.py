@@ -117,4 +117,4 @@ def test_a_table_beside_folders_wins_unless_they_are_its_classes(tmp_path, label
         (tmp_path / "val" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "val" / name).touch()
     (tmp_path / "val.csv").write_text("\n".join(map(",".join, zip(names, labels, strict=True))))
-    assert find_source(tmp_path, "val", True) == tmp_path / source
+    assert find_source(tmp_path, "val") == tmp_path / source

@@ -19,6 +19,7 @@ from PIL import Image
 
 from acshift_mm.errors import InputError
 from acshift_mm.tasks.detection.coco_file import CocoFile
+from acshift_mm.tasks.detection.formats.coco import read_coco
 from acshift_mm.tasks.detection.metric import CheckedCocoMetric
 from acshift_mm.tasks.detection.run_lengths import measure_texts
 
@@ -74,7 +75,7 @@ def folder(tmp_path_factory):
 
 def checked(folder, content, scored=True, masks=True, **reading):
     (folder / "file.json").write_text(json.dumps(content))
-    file = CocoFile(folder / "file.json", folder, masks=masks, scored=scored, **reading)
+    file = CocoFile(read_coco(folder / "file.json", folder), masks=masks, scored=scored, **reading)
     return str(file.for_model(CLASSES, folder / "annotations")), "\n".join(file.found.lines())
 
 
@@ -153,7 +154,6 @@ SAME = {
     "ignored": (with_extra(ignore=True), "ignore=1"),
     "not ignored": (changed(0, ignore="0"), "ignore set to 0"),
     "crowd without a mask": (with_extra(iscrowd=1, segmentation=[]), "given its box"),
-    "thin": (with_extra(bbox=[4, 70, 0.5, 20], area=10), "under a pixel"),
     "past the edge": (changed(4, bbox=[-20, -10, 168, 116]), "cut off"),
     "huge area": (changed(0, area=1e11), "area computed"),
     "huge id": (changed(0, id=10**400), "renumbered"),
@@ -163,6 +163,29 @@ SAME = {
 def test_a_clean_file_is_used_as_it_is(folder):
     assert assert_means(folder, clean()) == ""
     assert checked(folder, clean())[0] == str(folder / "file.json")
+
+
+SLIVER = [4, 70, 34, 90, 34, 90.05]
+# What COCO's official files hold among their ordinary objects.
+THIN = with_extra(bbox=[4, 70, 0.5, 20], area=10, segmentation=[corners(4, 70, 0.5, 20)])
+OFFICIAL = [THIN, with_extra(bbox=[4, 70, 30, 20.05], area=0.75, segmentation=[SLIVER])]
+FLAT = with_extra(bbox=[4, 70, 1.03, 0], area=0.0, segmentation=[corners(4, 70, 1.03, 0)])
+
+
+@pytest.mark.parametrize("masks", [True, False])
+def test_cocos_own_oddities_need_no_copy(folder, masks):
+    for content in (*OFFICIAL, FLAT):
+        assert checked(folder, content, False, masks)[0] == str(folder / "file.json")
+    for content in OFFICIAL:
+        assert checked(folder, content, True, masks)[0] == str(folder / "file.json")
+
+
+def test_a_box_under_a_pixel_is_scored_as_pycocotools_does(folder):
+    path, notes = checked(folder, THIN)
+    assert "scored but not trained on" in notes
+    assert trained_on(folder, path) == sorted(OBJECTS, key=str)
+    # Of the 101 recalls, the cats reach 76, as one in four is not found. The dogs reach all.
+    assert score(folder, path)["bbox_mAP"] == pytest.approx((76 / 101 + 1) / 2, abs=5e-4)
 
 
 @pytest.mark.parametrize("name", SAME)

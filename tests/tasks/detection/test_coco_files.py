@@ -6,10 +6,13 @@ import shutil
 import pytest
 from PIL import Image
 
+from acshift_mm.config.job import Job
 from acshift_mm.errors import InputError
-from acshift_mm.tasks.detection import coco_file
 from acshift_mm.tasks.detection.coco_file import CocoFile
+from acshift_mm.tasks.detection.datasets import files_for
 from acshift_mm.tasks.detection.folders import find_annotations, find_images
+from acshift_mm.tasks.detection.formats import coco
+from acshift_mm.tasks.detection.formats.coco import read_coco
 from tests.helpers import cli, pycocotools_ap, read_json, scores
 
 VAL = "annotations/instances_val.json"
@@ -143,7 +146,7 @@ def test_a_class_that_the_model_lacks(root, score, capsys):
 def test_refusals_name_the_file_the_entry_and_the_cause(root, change, message):
     edit(root, change)
     with pytest.raises(InputError, match=f"instances_val.json.*{message}"):
-        CocoFile(root / VAL, root / "val", masks=True)
+        CocoFile(read_coco(root / VAL, root / "val"), masks=True)
 
 
 def test_exif_turns(root):
@@ -152,16 +155,18 @@ def test_exif_turns(root):
     Image.new("RGB", (200, 128)).save(root / "val/turned.jpg", exif=exif)
     edit(root, first("images", file_name="turned.jpg", width=200))
     with pytest.raises(InputError, match="turned.jpg.*add --ignore-exif"):
-        CocoFile(root / VAL, root / "val", masks=True)
-    assert not CocoFile(root / VAL, root / "val", masks=True, ignore_exif=True).found.lines()
+        CocoFile(read_coco(root / VAL, root / "val"), masks=True)
+    assert not CocoFile(
+        read_coco(root / VAL, root / "val"), masks=True, ignore_exif=True
+    ).found.lines()
     edit(root, first("images", width=128, height=200))
-    assert "EXIF" in CocoFile(root / VAL, root / "val", masks=True).found.lines()[0]
+    assert "EXIF" in CocoFile(read_coco(root / VAL, root / "val"), masks=True).found.lines()[0]
 
 
 def test_a_file_past_the_limit(root, monkeypatch):
-    monkeypatch.setattr(coco_file, "MAX_BYTES", 100)
+    monkeypatch.setattr(coco, "MAX_BYTES", 100)
     with pytest.raises(InputError, match="the limit is 2 GiB"):
-        CocoFile(root / VAL, root / "val", masks=True)
+        CocoFile(read_coco(root / VAL, root / "val"), masks=True)
 
 
 @pytest.mark.parametrize(
@@ -179,7 +184,7 @@ def test_export_layouts(tmp_path, annotations, images):
     for path in (tmp_path / annotations, tmp_path / images / "a.JPG", tmp_path / "notes.json"):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
-    assert find_annotations(tmp_path, "val", True) == tmp_path / annotations
+    assert find_annotations(tmp_path, "val") == tmp_path / annotations
     assert find_images(tmp_path / annotations, tmp_path) == tmp_path / images
     with pytest.raises(InputError, match="--train-ann"):
-        find_annotations(tmp_path, "train", True)
+        files_for(Job("", data_root=tmp_path), "train", tmp_path)

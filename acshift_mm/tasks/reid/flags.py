@@ -1,0 +1,38 @@
+"""``--epochs``, ``--size`` and ``--batch-size`` for a re-ID config."""
+
+import math
+
+from ...config.loading import section
+from ...config.plan import Plan
+from ...errors import InputError
+from ...messages import say
+from .settings import Data, Schedule
+
+
+def _set(plan: Plan, part: str, **values: object) -> None:
+    for key, value in values.items():
+        if f"{part}.{key}" not in plan.job.cfg_options:
+            plan.cfg.merge_from_dict({f"{part}.{key}": value})
+            say(f"{part}.{key} = {value}")
+
+
+def apply_flags(plan: Plan, training_images: int) -> Data:
+    """Return the data's settings. An epoch is as many images as the training set has."""
+    job, data = plan.job, section(Data, plan.cfg, "data")
+    if job.size:
+        sides = tuple(round(side * job.size / max(data.size)) for side in data.size)
+        _set(plan, "data", size=sides)
+    if job.training and (job.epochs or job.batch_size):
+        schedule, before = section(Schedule, plan.cfg, "schedule"), data.identities * data.images
+        if (batch := job.batch_size or before) % data.images:
+            raise InputError(
+                f"--batch-size must be a multiple of data.images, {data.images} for each identity."
+            )
+        seen = job.epochs * training_images if job.epochs else schedule.steps * before
+        steps = math.ceil(seen / batch)
+        _set(plan, "data", identities=batch // data.images)
+        _set(plan, "schedule", steps=steps, warm_up=min(schedule.warm_up, steps // 10))
+        if batch != before:
+            rates = dict(lr=schedule.lr, muon_lr=schedule.muon_lr)
+            _set(plan, "schedule", **{key: rate * batch / before for key, rate in rates.items()})
+    return section(Data, plan.cfg, "data")
