@@ -4,9 +4,14 @@ import unicodedata
 from collections.abc import Collection, Iterable
 
 
+def tidy(name: str) -> str:
+    """Return a name with single plain spaces, and its accents in Unicode's usual form."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
 def name_key(name: str) -> str:
     """Return a key that is equal for class names that differ only in case or spacing."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    return tidy(name).casefold()
 
 
 def lacking(names: Iterable[str], known: Iterable[str]) -> list[str]:

@@ -55,7 +55,7 @@ def _metadata(saved: SavedModel, cfg: Config | None, exportable: Exportable) -> 
 
 def ship(saved: SavedModel, request: "Export") -> bytes:
     """Return the checked file."""
-    require_pytorch("2.6")
+    require_pytorch("2.7")
     named, options, sections = request.config, request.cfg_options, SCORING * request.int8
     is_backbone = saved.record.distillation and not (named or options or request.whole_model)
     cfg = None if is_backbone else config_for(saved, named, *sections, options=options)

@@ -1,6 +1,7 @@
 """Keep a little of each prediction of the latest evaluation, for the report."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 from mmengine.dist import collect_results
@@ -28,9 +29,10 @@ class PredictionsHook(Hook, Generic[T]):
     def after_val_iter(
         self, runner: Runner, outputs: Sequence[BaseDataElement], **_: object
     ) -> None:
-        self._rows += (
-            self.keep(sample) if isinstance(sample, BaseDataElement) else None for sample in outputs
-        )
+        for sample in outputs:
+            self._rows.append(None)
+            with suppress(Exception):  # A model may give anything, and the run must not suffer.
+                self._rows[-1] = self.keep(sample)
 
     after_test_iter = after_val_iter
 

@@ -149,7 +149,7 @@ def test_visualize(classifier, patterns, tmp_path, device):
     assert (tmp_path / "gamma.png").stat().st_size > 10_000
 
 
-@pytest.mark.skipif(torch.__version__ < "2.6", reason="needs PyTorch 2.6")
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="needs PyTorch 2.7")
 def test_export(shallow, tiny_classifier, patterns, tmp_path, device, capsys):
     pytest.importorskip("onnxscript")
     assert (

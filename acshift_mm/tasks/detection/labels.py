@@ -5,7 +5,7 @@ from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ...data.class_names import name_key
+from ...data.class_names import name_key, tidy
 from .coco_masks import is_drawn
 from .findings import Entry, as_id
 
@@ -32,7 +32,7 @@ class Labels:
         """Return the id of the class, which is new unless only its case or spacing is."""
         if (key := name_key(name)) not in self._class_ids:
             self._class_ids[key] = len(self._class_ids) + 1
-            self.content["categories"].append(dict(id=self._class_ids[key], name=name))
+            self.content["categories"].append(dict(id=self._class_ids[key], name=tidy(name)))
         return self._class_ids[key]
 
     def add_image(self, path: Path, **size: object) -> None:

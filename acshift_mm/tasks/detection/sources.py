@@ -74,9 +74,11 @@ def _read_folder(
     folder, assumed = _open_folder(plan.job, path), plan.trained_classes or listed
     if plan.job.training and not plan.resuming:
         assumed = () if plan.job.data_root else listed
-    if not folder.val and loops != ["train"]:
+    if not folder.val and loops not in (["train"], ["val"]):
         return _hold_out(plan, folder.read(folder.train, assumed), loops, folder.says_train)
-    parts = {loop: folder.train if loop == "train" else folder.val for loop in loops}
+    parts = {
+        loop: folder.train if loop == "train" else folder.val or folder.train for loop in loops
+    }
     if not all(parts.values()):
         raise InputError(f"{path} has images for validation, and none for training.")
     # Read as one, so that the parts have the same classes.

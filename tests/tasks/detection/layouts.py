@@ -125,6 +125,12 @@ def voc_twin_folders(root, data):
         put(root / f"{start}Annotations/{name}.xml", xml("old name", objects))
 
 
+def voc_split_labels(root, data):
+    for split, name, objects in each(data):
+        image(root / f"images/{name}.jpg")
+        put(root / f"annotations/{split}/{name}.xml", xml(name, objects))
+
+
 def yolo_ultralytics(root, data, polygons=False):
     put(
         root / "pets.yaml",
@@ -216,6 +222,7 @@ SPLIT = {
         voc_roboflow,
         voc_cvat,
         voc_twin_folders,
+        voc_split_labels,
         yolo_ultralytics,
         yolo_roboflow,
         yolo_yaml_above,

@@ -155,6 +155,12 @@ TYPED = {
         "yolo_ultralytics",
         lambda root: shutil.copytree(root / "labels", root / "backup"),
     ),
+    "other spaces": ("yolo_cvat", rewrite("obj.names", lambda text: text.replace(" ", "\xa0"))),
+    "an unpublished test": ("voc_cvat", lambda root: put(root / "ImageSets/Main/test.txt", "x")),
+    "converted copies": (
+        "voc_cvat",
+        lambda root: layouts.yolo_ultralytics(root / "yolo", scenes(0)),
+    ),
     "both formats": (
         "voc_cvat",
         lambda root: layouts.yolo_flat(root, scenes(0), "JPEGImages", "labels"),
@@ -200,6 +206,7 @@ def in_both_formats(root):
             "valid.txt line 1: the image .* is not in",
         ),
         ("yolo_roboflow", replacing("data.yaml", "nc: 3", "nc: 4"), "nc: 4 and 3 names"),
+        ("yolo_cvat", replacing("obj.names", "traffic light", "NO"), "Two classes .* called 'no'"),
         ("yolo_roboflow", replacing("data.yaml", "]", ""), "data.yaml is not valid YAML"),
         ("yolo_ultralytics", replacing("pets.yaml", "0:", "3:"), "not from 0 upwards"),
         ("yolo_darknet", lambda root: put(root / "val/classes.txt", "a\nb"), "list other classes"),

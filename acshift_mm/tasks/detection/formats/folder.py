@@ -42,24 +42,24 @@ class LabelFolder:
             self.files.get(path.suffix.lower(), self.files[""]).append(path)
         self.images = dict.fromkeys(filter(is_image, self.files[""]))
         self.format, self.pairs = self._pair()
-        if self.format == "YOLO":
-            self.yaml = self.yaml or self._find_yaml()
         folders = {image.parent for image in self.pairs}
         self._near = [image for image in self.images if image.parent in folders]
-        select = Selector(self.root, self.images, self.pairs)
-        parts = self._parts(select)
-        if not (parts.get("val") or parts.get("test")) and "val" in chosen:
-            parts.pop("train", None)
-        parts |= {role: select([place]) for role, place in chosen.items()}
-        for place in (place for role, place in chosen.items() if not parts[role]):
-            raise InputError(f"{place} names no image in {self.root}.")
+        parts = self._chosen_parts(chosen)
         self.says_train = bool(parts.get("train"))
         self.train, self.val = map(self._usable, train_and_val(parts, self._near))
         listed = {image for part in parts.values() for image in part}
-        if unlisted := [
-            image for image in self.pairs if image not in listed and parts.get("train")
-        ]:
+        if self.says_train and (unlisted := [i for i in self.pairs if i not in listed]):
             say(f"{format_list(unlisted, 2)}: left out, as no split names them")
+
+    def _chosen_parts(self, chosen: Mapping[str, Path]) -> Parts:
+        parts = self._parts(select := Selector(self.root, self.images, self.pairs))
+        if "val" in chosen and not {"val", "test"} & parts.keys():
+            parts.pop("train", None)  # It holds the chosen images too.
+        for role, place in chosen.items():
+            parts[role] = select([place])
+            if not parts[role]:
+                raise InputError(f"{place} names no image in {self.root}.")
+        return parts
 
     def _pair(self) -> tuple[str, dict[Path, Path]]:
         index = ImageIndex(self.root, list(self.images))
@@ -77,11 +77,13 @@ class LabelFolder:
                 ".xml or YOLO .txt file with an image's name. Export one of these, or name a COCO "
                 "file with --train-ann or --val-ann."
             )
-        if xmls.keys() >= rows.keys() and not (rows and self.yaml):
+        self.yaml = self.yaml or (self._find_yaml() if rows else None)
+        # A converted data set has both formats, often with copies of the images.
+        in_voc, in_yolo = ({image.stem for image in pairs} for pairs in (xmls, rows))
+        if in_voc >= in_yolo and not (rows and self.yaml):
             return "VOC", xmls
-        if lost := [
-            xmls[image] for image in xmls if image not in rows and voc.has_objects(xmls[image])
-        ]:
+        others = (path for image, path in xmls.items() if image.stem not in in_yolo)
+        if lost := list(filter(voc.has_objects, others)):
             raise InputError(
                 f"{self.root} has YOLO labels for some images, and VOC labels for others "
                 f"({format_list(lost, 2)}). Save them all in one format."
@@ -111,10 +113,19 @@ class LabelFolder:
         if "train" not in places:
             labels = set(self.pairs.values())
             places = lists_in(path for path in self.files[".txt"] if path not in labels)
-        parts = {split: part for split, each in places.items() if (part := select(each))}
+        parts: Parts = {}
+        for split in filter(places.get, ("train", "val", "trainval", "test")):
+            try:
+                if part := select(places[split]):
+                    parts[split] = part
+            except InputError:  # Beside train and val, a list may name unpublished images.
+                if not {"train", "val"} <= parts.keys():
+                    raise
         if {"val", "test"} & parts.keys():
             return parts
-        folders = by_folder(self.root, self._near)
+        folders = by_folder(self.root, {image: image for image in self._near})
+        if folders.keys() == {""} and (by_labels := by_folder(self.root, self.pairs)).keys() - {""}:
+            folders = by_labels
         return {split: part for split, part in folders.items() if split or not parts} | parts
 
     def _usable(self, images: list[Path]) -> list[Path]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 from pathlib import Path, PureWindowsPath
 
@@ -76,17 +76,22 @@ def lists_in(texts: Iterable[Path]) -> dict[str, list[Path]]:
     return main or others
 
 
-def by_folder(root: Path, images: Collection[Path]) -> Parts:
-    """Sort images by the first folder that is named for a split, after those that all share."""
-    folders = {folder: folder.relative_to(root).parts for folder in {i.parent for i in images}}
+def by_folder(root: Path, files: Mapping[Path, Path]) -> Parts:
+    """Sort images by the folders of their ``files``: the first that is named for a split.
+
+    Folders that all files share come last.
+    """
+    folders = {
+        folder: folder.relative_to(root).parts for folder in {f.parent for f in files.values()}
+    }
     shared = len(os.path.commonprefix(list(folders.values())))
     splits = {
         folder: next(filter(None, map(split_named, names[shared:] + names[:shared][::-1])), "")
         for folder, names in folders.items()
     }
     parts: Parts = {}
-    for image in images:
-        parts.setdefault(splits[image.parent], []).append(image)
+    for image, file in files.items():
+        parts.setdefault(splits[file.parent], []).append(image)
     return parts
 
 

@@ -1,14 +1,15 @@
 """Read PASCAL VOC's XML files, one for each image."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from ....data.class_names import name_key
-from ....errors import InputError
-from ....messages import progress
+from ....errors import InputError, format_list
+from ....messages import progress, say
 from ..findings import as_number
 from ..labels import Labels
 
@@ -82,6 +83,10 @@ def read_voc(labels: Labels, files: Mapping[Path, Path | None], from_1: bool = F
     ids = {
         name: labels.add_class(name) for name in sorted({*names}, key=lambda n: (name_key(n), n))
     }
+    if len(set(ids.values())) < len(ids):
+        alike = Counter(ids.values())
+        listed = format_list(repr(name) for name, key in ids.items() if alike[key] > 1)
+        say(f"{listed}: names that differ only in case or spacing are read as one class")
     for annotation, name in zip(labels.content["annotations"], names, strict=True):
         annotation["category_id"] = ids[name]
 

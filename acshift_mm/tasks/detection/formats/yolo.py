@@ -1,9 +1,11 @@
 """Read YOLO's text files, one for each image, with a row for each box or polygon."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from ....data.class_names import name_key
 from ....data.limits import MAX_CLASSES
 from ....errors import InputError
 from ....files import read_text
@@ -87,7 +89,10 @@ def read_yolo(
     """Add each image with its file's objects. ``names_for`` gives a folder's classes, or none."""
     labels.in_fractions, ids = True, {}
     for folder in dict.fromkeys(path.parent for path in files.values() if path):
-        ids[folder] = list(map(labels.add_class, names_for(folder)))
+        ids[folder] = list(map(labels.add_class, names := names_for(folder)))
+        if len(set(ids[folder])) < len(names):
+            ((twice, _),) = Counter(map(name_key, names)).most_common(1)
+            raise InputError(f"Two classes of {folder} are called {twice!r}. Rename one of them.")
     for image, path in progress(files.items(), "Reading labels", len(files)):
         labels.add_image(image)
         if not path:
