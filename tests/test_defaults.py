@@ -42,7 +42,7 @@ def test_an_int8_file_that_loses_its_score_is_not_written(patterns, tmp_path, mo
     scored = [
         Outcome({"accuracy/top1": score}, {}, "") for score in (0.9, 0.87, 0.9, 0.87, 0.9, 0.88)
     ]
-    monkeypatch.setattr(int8, "run", lambda *_: scored.pop(0))
+    monkeypatch.setattr(int8, "_test", lambda *_: scored.pop(0))
     export = [
         "export",
         RELEASED / "exports/classification_shared",

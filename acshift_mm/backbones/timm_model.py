@@ -52,7 +52,7 @@ def _replace_norms(model: nn.Module, make: Callable[[int], nn.Module]) -> None:
                 nn.init.zeros_(scale)
     for layer in model.modules():
         if isinstance(layer, AdaptiveConv2d):
-            vars(layer)["input_norm"] = made.get(layer.input_norm)
+            layer.set_input_norm(made.get(layer.input_norm))
 
 
 class TimmResNet(ResNet):

@@ -72,6 +72,12 @@ def backbone_int8(model: onnx.ModelProto, inputs: list[Tensor]) -> bytes:
     return content
 
 
+def _test(path: Path, cfg: Config, data: Job) -> Outcome:
+    job = replace(data, checkpoint=str(path), work_dir=path.with_suffix(""))
+    with planned(job, deepcopy(cfg), OnnxModel(path)) as (plan, work_dir):
+        return get_task(plan.task).run(plan, work_dir)
+
+
 def scored_int8(
     model: onnx.ModelProto,
     exportable: Exportable,
@@ -81,17 +87,11 @@ def scored_int8(
     max_loss: float | None,
 ) -> bytes:
     """Return the file in int8, if ``test`` scores it within ``max_loss`` of float32."""
-
-    def test(path: Path) -> Outcome:
-        job = replace(data, checkpoint=str(path), work_dir=path.with_suffix(""))
-        with planned(job, deepcopy(cfg), OnnxModel(path)) as (plan, work_dir):
-            return get_task(plan.task).run(plan, work_dir)
-
     with _files(model) as (before, after):
-        exact = test(before)  # First, so that a fault in the data is found before the long part.
+        exact = _test(before, cfg, data)  # First, so that a fault in the data is found before the long part.
         say(f"Calibrating int8 on {len(inputs)} training images.")
         quantize(before, after, exportable.quantized, inputs)
-        rounded, content = test(after), after.read_bytes()
+        rounded, content = _test(after, cfg, data), after.read_bytes()
     headings = {k: v for k, v in get_task(task_name(cfg)).HEADLINE.items() if k in exact.metrics}
     headings = headings or {key: key for key in exact.metrics}
     rows = [

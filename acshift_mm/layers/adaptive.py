@@ -62,6 +62,9 @@ class AdaptiveConv2d(AdaptiveLayer):
         self.register_buffer("input_scale", torch.empty(()))
         self.restart()
 
+    def set_input_norm(self, norm: nn.Module | None) -> None:
+        vars(self)["input_norm"] = norm
+
     @torch.no_grad()
     def restart(self) -> None:
         """Switch the new branches off, and give them the units of the 3×3's weights."""

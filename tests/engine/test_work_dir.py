@@ -71,6 +71,7 @@ def test_a_test_moves_only_the_scores_aside(classify, work, finished, capsys):
         checkpoint=str(work / "epoch_2.pth")
     )
     assert read_json(work / "earlier_1/metrics.json") == metrics
+    assert before.pop(Path("report.html")) == after[Path("earlier_1/report.html")]
     assert before.items() <= after.items()
 
 

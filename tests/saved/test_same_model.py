@@ -191,6 +191,7 @@ val_evaluator = test_evaluator = dict(_delete_=True, type="VOCMetric", eval_mode
     assert read_json(tmp_path / "work/metrics.json")["trained_on"] == 2
     # As 536c9a6 recorded such a run.
     content["meta"]["acshift_mm"]["classes"] = ["circle", "square"]
+    content["meta"]["acshift_mm"]["config"]["train_dataloader"]["dataset"]["type"] = "XMLDataset"
     torch.save(content, checkpoint)
     assert acshift_mm.load(checkpoint).classes == ["pear", "apple"]
 

@@ -15,6 +15,7 @@ from ...checkpoint.known_weights import (
     wants_raw_pixels,
 )
 from ...checkpoint.match import backbone_state
+from ...checkpoint.fetch import DownloadError
 from ...checkpoint.read import read_checkpoint
 from ...errors import InputError
 from ...saved.record import Record
@@ -31,7 +32,10 @@ class Teacher:
 
 
 def load_teacher(source: str) -> Teacher:
-    checkpoint = read_checkpoint(source)
+    try:
+        checkpoint = read_checkpoint(source)
+    except DownloadError as error:
+        raise DownloadError(error.failure, "pass --teacher PATH") from None
     state = backbone_state(checkpoint)
     blocks = tuple(
         sum(bool(re.fullmatch(rf"layer{stage}\.\d+\.conv3\.weight", key)) for key in state)
