@@ -49,13 +49,15 @@ from .swap import replace_backbone, swap, target_of
 _PLACE_OPTIONS = ("work_dir", "env_cfg")
 # Every training on mmengine's Runner has these among its default hooks.
 OUR_HOOKS = dict(seed="StepSeedHook", health="HealthHook", progress="ProgressHook")
+# The key under which a saved config keeps the record of its split.
+SPLIT_KEY = "data_split"
 # The key under which a config keeps --epochs, --size and --batch-size, for --resume.
 _FLAGS = "recipe_flags"
 # What may differ between the parts of one run without being worth a word.
 _INCIDENTAL = (
     *(*_PLACE_OPTIONS, "load_from", "resume", "launcher", "starting_weights", "custom_imports"),
     *("randomness.seed", "test_dataloader", "test_evaluator", "test_cfg", batch.KEY, _FLAGS),
-    schedule.WARM_UP_KEY,
+    *(schedule.WARM_UP_KEY, SPLIT_KEY),
     *(f"default_hooks.{name}" for name in OUR_HOOKS),
 )
 _DETAIL = re.compile(r"init_cfg|outfile_prefix|pin_memory|persistent_workers")
@@ -110,7 +112,11 @@ class Plan:
             )
 
     def record(self) -> Record:
-        split = self.split.recorded() if self.split else {}
+        # A saved config, and so `shrink`, reads the sides of an earlier run's split as they are.
+        earlier = self.cfg.to_dict().get(SPLIT_KEY) or (
+            self.saved.record.split if self.saved else {}
+        )
+        split = self.split.recorded() if self.split else earlier
         return replace(record_of(self.cfg, self.classes), trained_on=self.trained_on, split=split)
 
     def changed_settings(self, earlier: SavedModel) -> list[Difference]:

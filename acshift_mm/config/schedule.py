@@ -7,7 +7,7 @@ from mmengine.dist import get_world_size
 
 from ..backbones.family import type_name
 from ..errors import InputError
-from ..tree import Settings, dicts_in
+from ..tree import Settings, dicts_in, paths_in
 from . import batch
 from .editor import ConfigEditor
 
@@ -34,26 +34,33 @@ def is_warm_up(scheduler: Settings) -> bool:
     )
 
 
+def _stretch_one(part: Settings, factor: float, warm_up_ends: set[int]) -> None:
+    by_epoch = part.get("by_epoch", True)
+    spans = part.get("T_max") == part.get("end", 0) - part.get("begin", 0)
+    part.update({key: _scaled(part[key], factor) for key in _LENGTHS if part.get(key)})
+    if part.get("begin") and (by_epoch or part["begin"] not in warm_up_ends):
+        part["begin"] = round(part["begin"] * factor)
+    if spans:
+        part["T_max"] = part["end"] - part.get("begin", 0)
+    # Stepped once an epoch, these would barely move in a run of a few.
+    if by_epoch and (is_warm_up(part) or type_name(part) == "CosineAnnealingLR"):
+        part["convert_to_iter_based"] = True
+
+
 def _stretch(editor: ConfigEditor, epochs: float, steps: float) -> None:
     """Multiply the schedulers' epochs and steps by these. A warm-up in steps keeps its length."""
     schedulers = deepcopy(editor.cfg.get("param_scheduler"))
-    if editor.is_typed_under("param_scheduler"):
-        return
-    parts = [part for part in dicts_in(schedulers) if "type" in part]
-    kept = {p.end for p in parts if is_warm_up(p) and not p.get("by_epoch", True)}
-    for part in parts:
-        by_epoch = part.get("by_epoch", True)
-        if (factor := epochs if by_epoch else steps) == 1 or (is_warm_up(part) and not by_epoch):
-            continue
-        spans = part.get("T_max") == part.get("end", 0) - part.get("begin", 0)
-        part.update({key: _scaled(part[key], factor) for key in _LENGTHS if part.get(key)})
-        if part.get("begin") and (by_epoch or part.begin not in kept):
-            part.begin = round(part.begin * factor)
-        if spans:
-            part.T_max = part.end - part.get("begin", 0)
-        # Stepped once an epoch, these would barely move in a run of a few.
-        if by_epoch and (is_warm_up(part) or type_name(part) == "CosineAnnealingLR"):
-            part.convert_to_iter_based = True
+    parts = {path: part for path, part in paths_in(schedulers) if "type" in part}
+    kept = {
+        path: p.end for path, p in parts.items() if is_warm_up(p) and not p.get("by_epoch", True)
+    }
+    for path, part in parts.items():
+        if path not in kept and (factor := epochs if part.get("by_epoch", True) else steps) != 1:
+            typed = {
+                k: v for k, v in part.items() if f"param_scheduler.{path}{k}" in editor.options
+            }
+            _stretch_one(part, factor, set(kept.values()))
+            part.update(typed)
     if isinstance(schedulers, list):
         schedulers = [s for s in schedulers if s.get("begin", 0) < s.get("end", float("inf"))]
     editor.set(editor.cfg, "param_scheduler", schedulers)

@@ -1,6 +1,7 @@
 """Refuse a config's values of the wrong type or shape, before a library stumbles over them."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, NoReturn
 
@@ -41,8 +42,8 @@ def _is_numbers(value: object) -> bool:
 
 
 def _is_size(value: object) -> bool:
-    is_side = _whole(1)
-    return is_side(value) or _list_of(is_side, 2)(value) or _list_of(_list_of(is_side, 2))(value)
+    is_pair = _list_of(_is_number, 2)
+    return (_is_rate(value) and value != 0) or is_pair(value) or _list_of(is_pair)(value)
 
 
 def _is_parts(value: object) -> bool:
@@ -66,22 +67,26 @@ _KINDS = (
           "accumulative_counts window_size", "a whole number of 1 or more", _whole(1)),
     _Kind(_TRAINING, "val_interval", "a whole number of 1 or more", _is_interval),
     _Kind((*_TRAINING, "randomness"), "num_workers seed val_begin", "a whole number", _whole(0)),
-    _Kind(_SCHEDULE, "lr weight_decay momentum eps max_norm gamma start_factor end_factor eta_min "
+    _Kind(_SCHEDULE, "lr weight_decay momentum max_norm gamma start_factor end_factor eta_min "
           "begin T_max lr_mult decay_mult", "a number of 0 or more", _is_rate),
     _Kind(_SCHEDULE, "milestones", "a list of numbers, such as [8,11]", _list_of(_is_rate)),
-    _Kind(_SCHEDULE, "betas", "two numbers", _list_of(_is_rate, 2)),
-    _Kind(_LOADERS, "img_scale", "a width and a height in pixels", _is_size),
+    _Kind(_SCHEDULE, "betas", "a list of numbers", _list_of(_is_rate)),
     _Kind(_LOADERS, "pipeline", "a list of steps", _list_of(lambda step: isinstance(step, dict))),
     _Kind(_ANY, "optimizer sampler dataset clip_grad backbone", "a dict of settings", _is_parts),
-    _Kind(_ANY, "end interval max_keep_ckpts num_classes in_channels out_channels mean std "
-          "frozen_stages out_indices score_thr iou_threshold max_per_img nms_pre loss_weight prob "
-          "scale scales crop_size min_size topk", "a number, or numbers", _is_numbers),
+    _Kind(_ANY, "end interval num_classes in_channels out_channels mean std "
+          "frozen_stages out_indices score_thr iou_threshold loss_weight prob scales "
+          "min_size topk", "a number, or numbers", _is_numbers),
+    _Kind(_ANY, "max_per_img nms_pre max_keep_ckpts", "a whole number", _whole(-1)),
+    _Kind(_LOADERS, "scale img_scale crop_size", "a side, or a width and a height", _is_size),
     _Kind(_ANY, "by_epoch shuffle keep_ratio norm_eval persistent_workers enable deterministic "
           "filter_empty_gt", "True or False", lambda value: value in (True, False)),
 )  # fmt: skip
-_SECTIONS = ("model", "_dataloader", "_evaluator", "_cfg", "_hooks", *_TRAINING, *_SCHEDULE)
+_SECTIONS = re.compile(
+    "(train|val|test)_(dataloader|evaluator|cfg)|(default|custom)_hooks|model|optim_wrapper"
+    "|param_scheduler|auto_scale_lr|log_processor|randomness"
+)
 # None leaves most settings out, but not these.
-_NEEDED = ("batch_size", "lr", "val_interval", "num_workers")
+_NEEDED = ("batch_size", "val_interval", "num_workers")
 # These take either a word or something else.
 _ALSO_TEXT = (*NAME_KEYS, "loss_scale", "margin", "add_extra_convs", "resume", "compile", "metric")
 # People type these without their section, where they would do nothing.
@@ -95,13 +100,18 @@ def refuse(key: str, value: object, wanted: str) -> NoReturn:
 
 def check_values(cfg: Config) -> None:
     """Check the settings that people often change, in the sections that a run reads."""
+    imports = (cfg.get("custom_imports") or {}).get("imports") or ()
+    has_own_types = bool({*([imports] if isinstance(imports, str) else imports)} - {"acshift_mm"})
     for section, content in cfg.items():
-        if not section.endswith((*_SECTIONS, "randomness")):
+        if not _SECTIONS.fullmatch(section):
             continue
         if not (content is None or _is_parts(content)):
             refuse(section, content, "a dict of settings")
         kinds = {n: k for k in _KINDS if section.endswith(k.sections) for n in k.names.split()}
         for path, node in paths_in(content, skip=("metainfo",)):
+            # A user's own class may give these names another meaning.
+            if has_own_types and "type" in node and section not in ("train_cfg", "optim_wrapper"):
+                continue
             for key in kinds.keys() & node.keys():
                 value, kind = node[key], kinds[key]
                 if not (kind.fits(value) or (value is None and key not in _NEEDED)):

@@ -10,7 +10,7 @@ from pathlib import Path
 from ..checkpoint.read import State
 from ..checkpoint.write import write_checkpoint
 from ..config.loading import add_custom_import
-from ..config.plan import Plan
+from ..config.plan import SPLIT_KEY, Plan
 from ..errors import DivergedError, InputError
 from ..files import write_json, write_text
 from ..messages import is_first_rank, say
@@ -141,7 +141,8 @@ class WorkDir(Output):
 
         suffix = "_saved" if training else "_test"
         name = next(filter(is_free, (self.path / f"{own.stem}{suffix * n}.py" for n in count())))
-        add_custom_import(cfg := TextConfig(plan.cfg.to_dict()))
+        split = {SPLIT_KEY: self.record.split} if self.record.split else {}
+        add_custom_import(cfg := TextConfig(plan.cfg.to_dict() | split))
         write_text(name, cfg.pretty_text)
 
     def _owns(self, path: Path) -> bool:

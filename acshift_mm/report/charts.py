@@ -30,7 +30,7 @@ def _draw(lines: Sequence[Line], x_label: str, y_label: str, unit_square: bool) 
     if unit_square:
         axes.set(xlim=(0, 1), ylim=(0, 1.02))
     else:
-        axes.locator_params("x", integer=True)
+        axes.locator_params("x", integer=True, min_n_ticks=1)
     figure.savefig(content := io.BytesIO(), format="svg", metadata=dict(Date=None, Creator=None))
     return content.getvalue()
 

@@ -13,6 +13,8 @@ from acshift_mm.config.job import Job
 from acshift_mm.config.loading import load_config
 from acshift_mm.config.plan import make_plan
 from acshift_mm.config.schedule import cut_warm_up
+from acshift_mm.config.values import check_values
+from acshift_mm.errors import InputError
 from tests.helpers import cli, interrupted, opened, read_json, scores
 
 STEPS = 1000
@@ -93,6 +95,18 @@ def test_typed_options_win():
     options = {"train_cfg.max_epochs": 5, "train_dataloader.batch_size": 3}
     cfg = planned("mask_rcnn_acnet_r50_fpn.py", epochs=2, batch_size=8, cfg_options=options)
     assert (cfg.train_cfg.max_epochs, cfg.train_dataloader.batch_size) == (5, 3)
+    cfg = planned("mask_rcnn_acnet_r50_fpn.py", epochs=3, cfg_options={"param_scheduler.1.end": 9})
+    assert (cfg.param_scheduler[1].end, cfg.param_scheduler[1].milestones) == (9, [2, 3])
+
+
+def test_a_users_own_variables_and_classes_are_not_judged():
+    cfg = load_config("mask_rcnn_acnet_r50_fpn.py")
+    cfg.update(teacher_model="big.pth", custom_imports=dict(imports=["my_steps"]))
+    cfg.train_dataloader.dataset.pipeline.append(dict(type="MyZoom", scale="auto"))
+    check_values(cfg)
+    cfg.train_dataloader.batch_size = 2.5
+    with pytest.raises(InputError, match="batch_size is 2.5"):
+        check_values(cfg)
 
 
 WARM_UP = """
@@ -153,6 +167,7 @@ def test_class_folders_without_a_split(tiny_classifier, patterns, tmp_path):
         ("param_scheduler.milestones=8", "such as [8,11]"),
         ("auto_scale_lr.enable=no", "must be True or False"),
         ("data_preprocessor.mean=1,two,3", "must be numbers"),
+        ("train_dataloader.dataset.pipeline.0.crop_size=1,2,3", "or a width and a height"),
         ("max_epochs=3", "would change nothing. Use --epochs"),
         (
             "optim_wrapper.optimizer.type=Adamm",

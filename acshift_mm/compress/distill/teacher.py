@@ -7,6 +7,7 @@ from typing import Any
 from ...backbones.resnet import PlainResNet
 from ...backbones.skeleton import BASIC_DEPTHS, DEPTHS
 from ...backbones.weights import load_backbone
+from ...checkpoint.fetch import DownloadError
 from ...checkpoint.known_weights import (
     CAFFE,
     RGB,
@@ -15,7 +16,6 @@ from ...checkpoint.known_weights import (
     wants_raw_pixels,
 )
 from ...checkpoint.match import backbone_state
-from ...checkpoint.fetch import DownloadError
 from ...checkpoint.read import read_checkpoint
 from ...errors import InputError
 from ...saved.record import Record

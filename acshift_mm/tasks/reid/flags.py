@@ -2,6 +2,8 @@
 
 import math
 
+from mmengine.dist import get_world_size
+
 from ...config.loading import section
 from ...config.plan import Plan
 from ...errors import InputError
@@ -22,13 +24,19 @@ def apply_flags(plan: Plan, training_images: int) -> Data:
     if job.size:
         sides = tuple(round(side * job.size / max(data.size)) for side in data.size)
         _set(plan, "data", size=sides)
-    if job.training and (job.epochs or job.batch_size):
+    if job.batch_size and not job.training:
+        raise InputError("--batch-size does not apply to a re-ID test.")
+    if job.epochs or job.batch_size:
         schedule, before = section(Schedule, plan.cfg, "schedule"), data.identities * data.images
         if (batch := job.batch_size or before) % data.images:
             raise InputError(
                 f"--batch-size must be a multiple of data.images, {data.images} for each identity."
             )
-        seen = job.epochs * training_images if job.epochs else schedule.steps * before
+        seen = (
+            job.epochs * training_images / get_world_size()
+            if job.epochs
+            else schedule.steps * before
+        )
         steps = math.ceil(seen / batch)
         _set(plan, "data", identities=batch // data.images)
         _set(plan, "schedule", steps=steps, warm_up=min(schedule.warm_up, steps // 10))

@@ -161,6 +161,14 @@ def test_later_commands_keep_to_that_split(boxes_run, tiny_config, tmp_path, cap
     assert scores(tmp_path / "w") == scores(run)
 
 
+def test_a_model_from_the_saved_config_knows_the_split_too(boxes_run, tmp_path):
+    root, run = boxes_run
+    assert cli("train", run / "tiny.py", "--work-dir", tmp_path) == 0
+    assert cli("test", tmp_path / "epoch_1.pth", "--data-root", root, "--work-dir", tmp_path) == 0
+    scored = read_json(tmp_path / "metrics.json")["data"]["test"]["size"]
+    assert scored == len(read_json(run / "split.json")["val"])
+
+
 def test_other_data_is_scored_whole(boxes_run, tmp_path):
     root = shutil.copytree(boxes_run[0], tmp_path / "other")
     for path in list(root.glob("*/*")):
