@@ -12,6 +12,8 @@ from .editor import ConfigEditor
 
 _SCALES = ("scale", "scales")
 _CANVASES = ("size", "crop_size", "img_scale", "random_size_range", "border")
+# A loader keeps its sizes if --cfg-options gives it one of these.
+_SIZED = ("pipeline", *_SCALES, *_CANVASES)
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,8 @@ def set_size(editor: ConfigEditor, size: int, detects: bool) -> None:
     loaders = {loop: cfg.get(f"{loop}_dataloader") for loop in ("train", "val", "test")}
     tested = deepcopy(steps_of(loaders["val"] or loaders["test"]))
     for loop, loader in loaders.items():
-        if not loader or editor.is_typed_under(f"{loop}_dataloader.dataset.pipeline"):
+        typed = (key for key in editor.options if key.startswith(f"{loop}_dataloader"))
+        if not loader or any(key.rpartition(".")[2] in _SIZED for key in typed):
             continue
         own = tested if loop == "train" else steps_of(loader)
         zoom = _zoom_for(own, size, 32 if detects else 1)

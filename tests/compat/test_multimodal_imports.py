@@ -12,10 +12,12 @@ import mmdet.models, mmpretrain.models, mmpretrain.datasets
 import transformers as again
 print(again is transformers, again.__version__)
 """
+# PyTorch 2.1 patches this class as it imports.
+PATCHED = "class configuration_utils:\n    class PretrainedConfig: ..."
 
 
 def stand_in(folder, version):
-    (folder / "transformers.py").write_text(f"__version__ = {version!r}")
+    (folder / "transformers.py").write_text(f"__version__ = {version!r}\n{PATCHED}")
     (info := folder / f"transformers-{version}.dist-info").mkdir()
     (info / "METADATA").write_text(f"Name: transformers\nVersion: {version}\n")
     return str(folder)

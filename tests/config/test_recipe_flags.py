@@ -87,7 +87,8 @@ def test_size_is_the_longer_side(config, expected):
 
 
 def test_training_sizes_keep_their_spread():
-    dataset = planned("mask_rcnn_acnet_r50_fpn_quick.py", size=512).train_dataloader.dataset
+    flags = dict(size=512, cfg_options={"train_dataloader.dataset.pipeline.3.prob": 0.1})
+    dataset = planned("mask_rcnn_acnet_r50_fpn_quick.py", **flags).train_dataloader.dataset
     assert {shape_after(dataset, (50, 100))[1] for _ in range(30)} == {448, 512, 576}
 
 
