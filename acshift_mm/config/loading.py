@@ -14,7 +14,7 @@ from ..compat.missing_libraries import remedy
 from ..errors import InputError, format_list
 from ..saved.record import TASK_LIBRARIES
 from ..tree import dicts_in, paths_in
-from .values import check_like, check_options, refuse
+from .values import check_like, check_options, custom_imports, refuse
 
 T = TypeVar("T")
 LIBRARIES = ("mmdet", "mmpretrain")
@@ -98,9 +98,7 @@ def section(kind: type[T], cfg: Config, name: str) -> T:
 
 def add_custom_import(cfg: Config) -> None:
     """Add this package to ``custom_imports``, so that other programs find our classes."""
-    imports = (cfg.get("custom_imports") or {}).get("imports") or []
-    imports = [imports] if isinstance(imports, str) else list(imports)
-    if "acshift_mm" not in imports:
+    if "acshift_mm" not in (imports := custom_imports(cfg)):
         cfg.custom_imports = dict(cfg.get("custom_imports") or {}, imports=[*imports, "acshift_mm"])
 
 

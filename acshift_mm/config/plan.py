@@ -14,7 +14,7 @@ Where 3 or 6 asks for another network than 4 needs, the run is refused.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -29,7 +29,7 @@ from ..backbones.presets import random_start_note
 from ..backbones.resnet import RESNET
 from ..checkpoint.read import Checkpoint
 from ..checkpoint.write import to_builtin_types
-from ..data.split import Split
+from ..data.split import Split, split_for, with_both_sides
 from ..errors import InputError, format_list
 from ..saved.differences import Difference, differences
 from ..saved.model import SavedModel
@@ -102,6 +102,16 @@ class Plan:
     def trained_classes(self) -> list[str]:
         return self.saved.classes if self.saved else []
 
+    @property
+    def trained_split(self) -> Settings:
+        return self.saved.record.split if self.saved else {}
+
+    def hold_out(self, paths: Collection[str], labelled: Collection[str]) -> Split | None:
+        """Settle ``split`` for data that has none. It stays None where a test scores all of it."""
+        if split := split_for(paths, self.job.split, self.trained_split, self.job.training):
+            self.split = with_both_sides(split, labelled, self.job.training)
+        return self.split
+
     def refuse_resuming_on(self, classes: list[str]) -> None:
         """Refuse to resume on data whose classes are not the checkpoint's."""
         if self.saved and self.resuming and (trained := self.trained_classes):
@@ -113,9 +123,7 @@ class Plan:
 
     def record(self) -> Record:
         # A saved config, and so `shrink`, reads the sides of an earlier run's split as they are.
-        earlier = self.cfg.to_dict().get(SPLIT_KEY) or (
-            self.saved.record.split if self.saved else {}
-        )
+        earlier = dict(self.cfg.get(SPLIT_KEY) or self.trained_split)
         split = self.split.recorded() if self.split else earlier
         return replace(record_of(self.cfg, self.classes), trained_on=self.trained_on, split=split)
 

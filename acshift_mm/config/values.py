@@ -98,10 +98,14 @@ def refuse(key: str, value: object, wanted: str) -> NoReturn:
     raise InputError(f"{key} is {value!r:.60}, and must be {wanted}.")
 
 
+def custom_imports(cfg: Config) -> list[str]:
+    imports = (cfg.get("custom_imports") or {}).get("imports") or []
+    return [imports] if isinstance(imports, str) else list(imports)
+
+
 def check_values(cfg: Config) -> None:
     """Check the settings that people often change, in the sections that a run reads."""
-    imports = (cfg.get("custom_imports") or {}).get("imports") or ()
-    has_own_types = bool({*([imports] if isinstance(imports, str) else imports)} - {"acshift_mm"})
+    has_own_types = bool(set(custom_imports(cfg)) - {"acshift_mm"})
     for section, content in cfg.items():
         if not _SECTIONS.fullmatch(section):
             continue

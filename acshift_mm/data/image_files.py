@@ -80,9 +80,14 @@ def list_images(paths: Iterable[Path]) -> list[Path]:
     return list(dict.fromkeys(images))
 
 
+def folded(name: str) -> str:
+    """Return a file's name in a form that is equal in any letter case and on any system."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
 def _parts(name: str) -> _Parts:
-    folded = unicodedata.normalize("NFC", name).casefold().replace("\\", "/")
-    return tuple(part for part in folded.split("/") if part not in ("", ".", ".."))
+    parts = folded(name).replace("\\", "/").split("/")
+    return tuple(part for part in parts if part not in ("", ".", ".."))
 
 
 class FolderIndex:

@@ -4,7 +4,6 @@ import hashlib
 import math
 import os
 import re
-import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
@@ -12,6 +11,7 @@ from pathlib import PureWindowsPath
 from ..errors import InputError
 from ..messages import say
 from ..tree import Settings
+from .image_files import folded
 
 DEFAULT_SHARE = 0.2
 _MARKS = 16
@@ -27,7 +27,7 @@ def position(path: str) -> float:
     Folder, suffix and letter case do not count, nor what Roboflow adds to its copies of a photo.
     """
     stem = re.sub(r"\.rf\.\w+$", "", PureWindowsPath(path).stem)
-    return _hash(unicodedata.normalize("NFC", stem).casefold()) / 2**48
+    return _hash(folded(stem)) / 2**48
 
 
 def _mark(path: str) -> int:

@@ -88,9 +88,8 @@ def scored_int8(
 ) -> bytes:
     """Return the file in int8, if ``test`` scores it within ``max_loss`` of float32."""
     with _files(model) as (before, after):
-        exact = _test(
-            before, cfg, data
-        )  # First, so that a fault in the data is found before the long part.
+        # First, so that a fault in the data is found before the long part.
+        exact = _test(before, cfg, data)
         say(f"Calibrating int8 on {len(inputs)} training images.")
         quantize(before, after, exportable.quantized, inputs)
         rounded, content = _test(after, cfg, data), after.read_bytes()

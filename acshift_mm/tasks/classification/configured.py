@@ -11,7 +11,6 @@ from ...config.job import Job
 from ...config.pipelines import listed_classes, loader_in, loops_of
 from ...config.plan import Plan
 from ...data.image_loader import is_loading_step
-from ...data.split import split_for, with_both_sides
 from ...errors import InputError
 from ...messages import say
 from ...tree import Settings, dicts_in
@@ -53,16 +52,17 @@ def point_at_data(cfg: Config, job: Job) -> None:
 
 def hold_out(plan: Plan, datasets: list[ConfigDict]) -> None:
     """Split a ``--data-root`` that has no images for scoring."""
-    job, recorded = plan.job, plan.saved.record.split if plan.saved else {}
-    if not job.data_root or datasets[-1].role != "val" or named_source(job.data_root, "val"):
+    root, scored = plan.job.data_root, datasets[-1]
+    if not root or scored.role != "val" or scored.source != datasets[0].source:
         return
-    paths, source = read_dataset(**datasets[-1]).images, datasets[-1].source
-    if isinstance(paths, list) and (split := split_for(paths, job.split, recorded, job.training)):
-        plan.split = with_both_sides(split, paths, job.training)
+    if named_source(root, "val"):
+        return
+    paths = read_dataset(**scored).images
+    if isinstance(paths, list) and (split := plan.hold_out(paths, paths)):
         for dataset in datasets:
-            dataset.held_out = plan.split.share
-    elif named_source(job.data_root, "train"):
-        raise InputError(f"{job.data_root} has no val images, only {source} for training.")
+            dataset.held_out = split.share
+    elif named_source(root, "train"):
+        raise InputError(f"{root} has no val images, only {scored.source} for training.")
 
 
 def _files_of(dataset: Settings) -> tuple[Path | None, Path] | None:

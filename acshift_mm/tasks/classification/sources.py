@@ -113,11 +113,11 @@ def _find_split(children: dict[str, Path], name: str) -> Path | None:
     return _table_or_folder(table, folder) if table and folder else table or folder
 
 
-def _children(root: Path) -> dict[str, Path]:
+def _children(root: Path, role: str) -> dict[str, Path]:
     if not root.is_dir():
         raise InputError(f"--data-root {root} is not a folder.")
     children = {path.name.lower(): path for path in visible_children(root)}
-    for name in ("meta", *_NAMES["train"], *_NAMES["val"]):
+    for name in ("meta", *_NAMES[role]):
         if name in children and children[name].is_dir():
             children |= {f"{name}/{path.name.lower()}": path for path in children[name].iterdir()}
     return children
@@ -125,7 +125,7 @@ def _children(root: Path) -> dict[str, Path]:
 
 def named_source(root: Path, role: str) -> Path | None:
     """Return the data that is named for training, or for scoring: val, or else test."""
-    children = _children(root)
+    children = _children(root, role)
     found = root if root.name in _CIFAR else next(filter(None, map(children.get, _CIFAR)), None)
     for name in _NAMES[role]:
         found = found or _find_split(children, name)
@@ -141,5 +141,6 @@ def find_source(root: Path, role: str) -> Path:
             f"{root} has no train images: no class folders in train/, no list in meta/train.txt, "
             "train.txt or train.csv, and no train.npz."
         )
-    table = (children := _children(root)).get("labels.csv") or children.get("labels.tsv")
+    children = _children(root, role)
+    table = children.get("labels.csv") or children.get("labels.tsv")
     return children.get("labels.txt") or (_table_or_folder(table, root) if table else root)

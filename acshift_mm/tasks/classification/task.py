@@ -26,15 +26,10 @@ from .data import check_data
 from .demo import draw_dataset, use_demo_recipe
 
 HEADLINE = {"accuracy/top1": "top-1"}
-FLAGS: tuple[str, ...] = (
-    "backbone",
-    "backbone_weights",
-    "amp",
-    "compile",
-    "auto_scale_lr",
-    "launcher",
+FLAGS = (
+    *("backbone", "backbone_weights", "amp", "compile", "auto_scale_lr", "launcher"),
+    *("split", *RECIPE_FLAGS),
 )
-FLAGS += ("split", *RECIPE_FLAGS)
 
 
 class _Runner(SafeRunner):

@@ -62,9 +62,8 @@ def _check_size(image: Entry, header: Header | None, ignore_exif: bool, found: F
                 + cause,
             )
         image["width"], image["height"] = size
-        found.changed = True
-        if stated != (None, None) or not found.origins:  # YOLO states none.
-            found.note(name, "size taken from the image")
+        if stated != (None, None) or not found.origins:  # YOLO states none, and is copied anyway.
+            found.repair(name, "size taken from the image")
     if header.orientation != 1 and not ignore_exif:
         found.note(name, "turned as the EXIF tag says (--ignore-exif reads them as stored)")
 

@@ -11,7 +11,7 @@ from ...config.pipelines import listed_classes
 from ...config.plan import Plan
 from ...data.class_names import lacking
 from ...data.image_files import FolderIndex
-from ...data.split import DEFAULT_SHARE, Split, split_for, with_both_sides
+from ...data.split import DEFAULT_SHARE, Split
 from ...errors import InputError
 from ...files import read_text
 from .coco_file import CocoFile
@@ -56,9 +56,7 @@ def _open_folder(job: Job, path: Path) -> LabelFolder:
 def _hold_out(
     plan: Plan, whole: Labels, loops: Sequence[str], says_train: bool
 ) -> dict[str, Labels]:
-    job, recorded = plan.job, plan.saved.record.split if plan.saved else {}
-    if split := split_for(whole.image_paths(), job.split, recorded, job.training):
-        split = plan.split = with_both_sides(split, whole.image_paths(labelled=True), job.training)
+    if split := plan.hold_out(whole.image_paths(), whole.image_paths(labelled=True)):
         return {loop: whole.only(set(split.side(loop != "train"))) for loop in loops}
     if says_train:
         raise InputError(

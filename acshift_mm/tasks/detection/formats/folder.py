@@ -146,7 +146,7 @@ class LabelFolder:
         for path in (p for p in files.values() if p and p.stat().st_size > MAX_LABEL_BYTES):
             raise InputError(f"{path} is too large for one image's labels: the limit is 64 MiB.")
         if self.format == "VOC":
-            voc.read_voc(labels, files)
+            voc.read_voc(labels, {image: self.pairs[image] for image in images})
         else:
             lists = list(filter(is_name_file, self.files[".txt"] + self.files[""]))
             names = ClassNames(self.yaml.names if self.yaml else [], lists, assumed)

@@ -1,12 +1,12 @@
 """Find the image that each label file belongs to."""
 
 import filecmp
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
+from ....data.image_files import folded
 from ....data.image_formats import IMAGE_SUFFIXES
 from ....errors import InputError, format_list
 from ....messages import say
@@ -17,10 +17,6 @@ _KINDS = {"image", "img", "jpeg", "jpg", "jpegimage", "png", "photo", "picture",
 _KINDS |= {"annotation", "xml", "txt", "yolo", "voc"}
 
 
-def _key(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
-
-
 class ImageIndex:
     """The images below ``root``, by their names with and without a suffix."""
 
@@ -29,7 +25,7 @@ class ImageIndex:
         self._anywhere: dict[str, list[Path]] = defaultdict(list)
         self._placed: dict[tuple[tuple[str, ...], str], list[Path]] = defaultdict(list)
         for image in images:
-            for name in {_key(image.stem), _key(image.name)}:
+            for name in {folded(image.stem), folded(image.name)}:
                 self._anywhere[name].append(image)
                 self._placed[self.place_of(image.parent), name].append(image)
 
@@ -39,13 +35,13 @@ class ImageIndex:
 
     def beside(self, label: Path, name: str) -> list[Path]:
         """Return the images of this name in the label's folder, or else in its twin for images."""
-        found = self._placed.get((self.place_of(label.parent), _key(name)), [])
+        found = self._placed.get((self.place_of(label.parent), folded(name)), [])
         return [image for image in found if image.parent == label.parent] or found
 
     def elsewhere(self, label: Path, name: str) -> list[Path]:
         """Return the images of this name that are not in another split than the label."""
         own = self._split_of(label)
-        found = self._anywhere.get(_key(name), [])
+        found = self._anywhere.get(folded(name), [])
         return [image for image in found if not own or self._split_of(image) in (None, own)]
 
     def _split_of(self, path: Path) -> str | None:
@@ -54,8 +50,8 @@ class ImageIndex:
 
 def _one_of(found: list[Path], label: Path, stated: Callable[[Path], str]) -> Path:
     if len(found) > 1:
-        name = _key(stated(label))
-        if len(named := [image for image in found if _key(image.name) == name]) != 1:
+        name = folded(stated(label))
+        if len(named := [image for image in found if folded(image.name) == name]) != 1:
             raise InputError(f"{label} could label any of {format_list(found)}. Keep one of them.")
         return named[0]
     return found[0]

@@ -43,9 +43,8 @@ def has_objects(path: Path) -> bool:
 def _box(entry: Element, origin: str, first_pixel: int) -> list[float]:
     corners = []
     for name in _CORNERS:
-        if (
-            number := as_number((text := text_of(entry, f"bndbox/{name}")).replace(",", "."))
-        ) is None:
+        text = text_of(entry, f"bndbox/{name}")
+        if (number := as_number(text.replace(",", "."))) is None:
             raise InputError(f"{origin} has {text!r:.40} as <{name}> of <bndbox>, not a number.")
         corners.append(number)
     left, top, right, bottom = corners
@@ -63,14 +62,14 @@ def _flags(entry: Element, origin: str) -> dict[str, object]:
     return dict(iscrowd=_DIFFICULT[difficult], **turned)
 
 
-def read_voc(labels: Labels, files: Mapping[Path, Path | None], from_1: bool = False) -> None:
+def read_voc(labels: Labels, files: Mapping[Path, Path], from_1: bool = False) -> None:
     """Add each image with the objects in its file. New classes are added in sorted order.
 
     ``from_1`` counts pixels from 1 whatever the files' source, as mmdet's ``XMLDataset`` does.
     """
     names = []
     for image, path in progress(files.items(), "Reading labels", len(files)):
-        root = parse(path) if path else Element("annotation")
+        root = parse(path)
         sides = {side: text_of(root, f"size/{side}") for side in ("width", "height")}
         labels.add_image(image, **{side: _whole(text) for side, text in sides.items()})
         first_pixel = int(from_1 or bool(_COUNTS_FROM_1.search(text_of(root, "source/database"))))
