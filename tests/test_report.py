@@ -72,6 +72,18 @@ def test_a_detectors_figures_are_those_of_its_metrics(trained):
     assert "<h2>Training" in page.text and page.tags["image"] == page.tags["use"] > 0
 
 
+def test_a_file_that_is_listed_twice_counts_twice(trained, shapes, tmp_path):
+    content = read_json(shapes / "annotations/instances_val.json")
+    content["images"].append(content["images"][0] | dict(id=99))
+    again = [a for a in content["annotations"] if a["image_id"] == content["images"][0]["id"]]
+    content["annotations"] += [a | dict(id=100 + a["id"], image_id=99) for a in again]
+    (labels := tmp_path / "val.json").write_text(json.dumps(content))
+    flags = ["--val-ann", labels, "--val-images", shapes / "val", "--work-dir", tmp_path / "test"]
+    assert cli("test", trained / "epoch_12.pth", *flags) == 0
+    rows = Page(tmp_path / "test").rows["Classes"][1:]
+    assert sum(int(row[1]) for row in rows) == len(content["annotations"])
+
+
 def test_names_stay_text_and_the_page_stands_alone(real_reports, shapes, tiny_config, tmp_path):
     root = shutil.copytree(shapes, tmp_path / "private")
     for path in root.glob("annotations/*.json"):

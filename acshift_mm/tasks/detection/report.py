@@ -97,17 +97,16 @@ def sections(
     matches = Matches(paths_of(dataset)[0], classes, detected, cap)
     thresholds = matches.thresholds()
     best = max(thresholds, key=lambda each: each.f1, default=Threshold(0, 0, 0, 0))
-    kept = {image.path: matches.kept(image.image_id, best.score) for image in detected}
+    paths = {image.image_id: image.path for image in detected}
+    kept = {image.image_id: matches.kept(image.image_id, best.score) for image in detected}
     counts: Confusions = Counter()
     for shapes in kept.values():
         counts.update(confusions(*shapes))
-    wrong = Counter(
-        {path: sum(s.is_right is False for s in a + b) for path, (a, b) in kept.items()}
-    )
+    wrong = Counter({key: sum(s.is_right is False for s in a + b) for key, (a, b) in kept.items()})
     ignore_exif = loader_in(dataset).ignores_exif
     worst = [
-        [_drawn(path, ignore_exif, kept[path], classes)]
-        for path, _ in (+wrong).most_common(SHOWN_IMAGES)
+        [_drawn(paths[key], ignore_exif, kept[key], classes)]
+        for key, _ in (+wrong).most_common(SHOWN_IMAGES)
     ]
     return [
         _classes(matches, counts, classes, mask_aps),
