@@ -46,6 +46,28 @@ optim_wrapper = dict(optimizer=dict(lr=3e-3))
 param_scheduler = [dict(type="MultiStepLR", milestones=[1], gamma=0.9)]
 default_hooks = dict(logger=dict(interval=2))
 """
+FINETUNE = ROOT / "configs/mask_rcnn_acnet_r50_fpn_finetune.py"
+# Wide enough for Muon.
+TINY_FINETUNE = f"""
+_base_ = {str(FINETUNE)!r}
+w = 32
+model = dict(
+    backbone=dict(base_channels=4, init_cfg=None, norm_eval=False, frozen_stages=-1),
+    neck=dict(in_channels=[16, 32, 64, 128], out_channels=w),
+    rpn_head=dict(in_channels=w, feat_channels=w),
+    roi_head=dict(
+        bbox_roi_extractor=dict(out_channels=w),
+        bbox_head=dict(in_channels=w, fc_out_channels=32),
+        mask_roi_extractor=dict(out_channels=w),
+        mask_head=dict(in_channels=w, conv_out_channels=w, num_convs=1),
+    ),
+    train_cfg=dict(rcnn=dict(sampler=dict(num=16))),
+    test_cfg=dict(rpn=dict(max_per_img=30)),
+)
+train_dataloader = dict(num_workers=0)
+val_dataloader = dict(num_workers=0)
+test_dataloader = val_dataloader
+"""
 TINY_CLASSIFIER = f"""
 _base_ = {str(ROOT / "configs/classification/acnet_r32_cifar10.py")!r}
 model = dict(backbone=dict(base_channels=4, connection="pixel"), head=dict(in_channels=16))

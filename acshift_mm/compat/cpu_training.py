@@ -12,6 +12,11 @@ from mmengine.optim import OptimWrapper
 from mmengine.registry import MODEL_WRAPPERS, OPTIM_WRAPPERS
 
 
+def cpu_has_bfloat16() -> bool:
+    """Return whether the CPU has bfloat16 instructions. Without them, float32 is faster."""
+    return getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+
+
 @OPTIM_WRAPPERS.register_module()
 class CpuAmpOptimWrapper(OptimWrapper):
     """An optimiser wrapper with bfloat16 autocast on the CPU, which needs no loss scaling."""

@@ -17,6 +17,7 @@ from ..saved.model import SavedModel
 from ..saved.pipeline import is_image_step, pipeline_holders, steps_of
 from ..saved.vetting import UnlistedError
 from ..tree import Settings
+from .auto import ANCHORS, inherit, refuse_open_outputs
 from .editor import ConfigEditor
 from .loading import apply_options, load_config, path_of, task_name
 from .preprocessing import set_preprocessing
@@ -83,7 +84,9 @@ def follow_outputs(editor: ConfigEditor, saved: SavedModel, resuming: bool = Fal
     """Take all that the model's outputs depend on, except for what ``--cfg-options`` gives."""
     if not saved.record.config:
         follow_network(editor, saved)
+        refuse_open_outputs(editor.cfg, saved.source)
         return
+    inherit(editor.cfg, saved.record.config)
     cfg, before, configured = editor.cfg, editor.cfg.to_dict(), deepcopy(editor.backbone)
     stored, kept = saved.output_settings(), _OF_TRAINING if resuming else _OF_SCORING
     loader = stored.pop("test_dataloader", None)
@@ -108,7 +111,7 @@ def follow_outputs(editor: ConfigEditor, saved: SavedModel, resuming: bool = Fal
 
 
 def follow_network(editor: ConfigEditor, saved: SavedModel) -> None:
-    """Take what fine-tuning needs: the kind of backbone, its shifts and the preprocessing."""
+    """Take what fine-tuning needs: the kind of backbone, its shifts, anchors and preprocessing."""
     source, current = saved.source, editor.backbone
     with saved.building():
         recorded = saved.record.backbone
@@ -131,6 +134,7 @@ def follow_network(editor: ConfigEditor, saved: SavedModel) -> None:
     if (widths := saved.widths()) and widths != widths_of(editor.cfg.model):
         editor.note(f"{source} has shifts in place of 3×3 convolutions: using its model.widths.")
         set_widths(editor.cfg.model, widths)
+    inherit(editor.cfg, saved.record.config, ANCHORS)
     set_preprocessing(editor, saved.record.preprocessing, f"as in {source}")
 
 

@@ -9,6 +9,7 @@ from ..backbones.family import type_name
 from ..errors import InputError
 from ..tree import Settings, dicts_in, paths_in
 from . import batch
+from .auto import AUTO
 from .editor import ConfigEditor
 
 # The key under which a config keeps the steps that its warm-up was cut to, for --resume.
@@ -73,10 +74,16 @@ def set_epochs(editor: ConfigEditor, epochs: int) -> None:
             "The config counts steps, so --epochs does not apply. Set train_cfg.max_iters and "
             "param_scheduler with --cfg-options."
         )
-    if editor.is_typed(loop, "max_epochs") or (factor := epochs / loop["max_epochs"]) == 1:
+    before = loop["max_epochs"]
+    if before == AUTO:
+        editor.set(loop, "max_epochs", epochs)
+    if before in (AUTO, epochs) or editor.is_typed(loop, "max_epochs"):
         return
+    factor = epochs / before
     editor.set(loop, "max_epochs", epochs)
-    for key in filter(loop.get, ("val_interval", "val_begin")):
+    for key in (
+        key for key in ("val_interval", "val_begin") if loop.get(key) and loop[key] != AUTO
+    ):
         editor.set(loop, key, min(loop[key], max(round(loop[key] * factor), 1)))
     if intervals := loop.get("dynamic_intervals"):
         editor.set(loop, "dynamic_intervals", [(_scaled(at, factor), n) for at, n in intervals])
@@ -94,6 +101,8 @@ def set_batch_size(editor: ConfigEditor, size: int) -> None:
     if editor.is_typed(loader, "batch_size"):
         return
     editor.set(loader, "batch_size", size)
+    if before == AUTO or any(part.get("lr") == AUTO for part in dicts_in(cfg.get("optim_wrapper"))):
+        return
     total = recipe.get("total") or before * get_world_size()
     scaling = {"base_batch_size": total, **(cfg.get("auto_scale_lr") or {}), "enable": True}
     editor.set(cfg, "auto_scale_lr", scaling, "the learning rate follows the batch")

@@ -9,6 +9,7 @@ from mmengine.config import Config
 
 from ..errors import InputError
 from ..tree import NAME_KEYS, paths_in
+from .auto import open_slots
 
 
 def _is_number(value: object) -> bool:
@@ -106,6 +107,7 @@ def custom_imports(cfg: Config) -> list[str]:
 def check_values(cfg: Config) -> None:
     """Check the settings that people often change, in the sections that a run reads."""
     has_own_types = bool(set(custom_imports(cfg)) - {"acshift_mm"})
+    left_open = {slot.path for slot in open_slots(cfg)}
     for section, content in cfg.items():
         if not _SECTIONS.fullmatch(section):
             continue
@@ -118,6 +120,8 @@ def check_values(cfg: Config) -> None:
                 continue
             for key in kinds.keys() & node.keys():
                 value, kind = node[key], kinds[key]
+                if f"{section}.{path}{key}" in left_open:
+                    continue
                 if not (kind.fits(value) or (value is None and key not in _NEEDED)):
                     refuse(f"{section}.{path}{key}", value, kind.wanted)
             if "type" in node and not (isinstance(node["type"], str) or callable(node["type"])):

@@ -35,6 +35,7 @@ from .console import hide_secrets, shorten_console
 from .device import current_device, peak_memory_mb
 from .hooks import ProgressHook, counts_epochs
 from .metrics import flattered
+from .muon import MuonAdamW
 from .pairing import paired_building, paired_initialization
 from .work_dir import WorkDir
 
@@ -221,11 +222,12 @@ class SafeRunner(Runner):
         """Rescale starting weights that the config's learning rate would barely move.
 
         A norm hides their scale from the outputs. Detectors that train with Adam are left alone:
-        their recipes were made for the weights that they name.
+        their recipes were made for the weights that they name. Muon's rates are for length 1.
         """
         optimizer = type_name(plan.cfg.optim_wrapper.get("optimizer") or {})
         length = typical_length(self.backbone)
-        if (plan.task == "classification" or optimizer == "SGD") and length > _LONGEST_FILTER:
+        is_slowed = plan.task == "classification" or optimizer == "SGD"
+        if length and (optimizer == MuonAdamW.__name__ or (is_slowed and length > _LONGEST_FILTER)):
             to_unit_scale(self.backbone)
             self.logger.info(f"Rescaled the starting filters from length {length:.1f} to 1.")
 

@@ -10,9 +10,10 @@ from ..errors import InputError
 
 
 def runs_channels_last(backbone: nn.Module) -> bool:
-    """Return True for ours, and for ResNets without DCN or plugins (these may assume NCHW)."""
+    """Return True for ours, and for ResNets without DCN or plugins that may assume NCHW."""
     if type(backbone).__name__ == "ResNet":
-        return not (getattr(backbone, "dcn", None) or getattr(backbone, "plugins", None))
+        plugins = {plugin["cfg"]["type"] for plugin in getattr(backbone, "plugins", None) or ()}
+        return not getattr(backbone, "dcn", None) and plugins <= {"ContextBlock"}
     return family_of_module(backbone) is not None
 
 

@@ -21,6 +21,7 @@ _FOLLOWERS = {
     "torchreid": ".torchreid",
     "timm": ".timm",
     # Types that the configs saved in work directories name.
+    "mmdet.datasets": "..tasks.detection.object_crop",
     "mmdet.evaluation": "..tasks.detection.metric",
     "mmpretrain.datasets": "..tasks.classification.dataset",
 }

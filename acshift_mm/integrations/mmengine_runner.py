@@ -7,6 +7,7 @@ from ..checkpoint.read import read_checkpoint
 from ..compat import cpu_training as cpu_training  # Registers CpuAmpOptimWrapper.
 from ..compat.lenient_loading import check_before_loading
 from ..engine import hooks as hooks  # Registers those that saved configs name.
+from ..engine import muon as muon  # Registers MuonAdamW.
 from ..tree import Settings
 
 check_before_loading(refuse_dropped_weights)

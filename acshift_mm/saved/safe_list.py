@@ -40,7 +40,7 @@ _COMMON = (
     Rule(r"(train|val|test)_cfg", "EpochBasedTrainLoop IterBasedTrainLoop ValLoop TestLoop"),
     Rule(r"optim_wrapper", "OptimWrapper AmpOptimWrapper CpuAmpOptimWrapper "
          "DefaultOptimWrapperConstructor", "loss_scale"),
-    Rule(r"optim_wrapper\.optimizer", "SGD Adam AdamW"),
+    Rule(r"optim_wrapper\.optimizer", "SGD Adam AdamW MuonAdamW"),
     Rule(r"param_scheduler", "LinearLR ConstantLR StepLR MultiStepLR CosineAnnealingLR OneCycleLR"),
     Rule(r"default_hooks\.(?!visualization)\w+|custom_hooks",
          """IterTimerHook LoggerHook ParamSchedulerHook CheckpointHook DistSamplerSeedHook EMAHook
@@ -78,7 +78,7 @@ _DETECTION = (
     Rule(_PIPELINE,
          f"""{_TRANSFORMS} FixScaleResize LoadAnnotations FilterAnnotations RandomCrop Expand Mosaic
          MixUp CachedMosaic CachedMixUp CopyPaste RandomAffine MinIoURandomCrop YOLOXHSVRandomAug
-         PhotoMetricDistortion PackDetInputs""", f"{_TRANSFORM_TEXT} crop_type"),
+         PhotoMetricDistortion ObjectCrop PackDetInputs""", f"{_TRANSFORM_TEXT} crop_type"),
     Rule(_DATASET, "CocoDataset VOCDataset XMLDataset ConcatDataset RepeatDataset "
          "ClassBalancedDataset MultiImageMixDataset",
          "data_root ann_file img seg sub_data_root img_subdir ann_subdir classes ignore_keys"),

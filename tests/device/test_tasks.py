@@ -10,7 +10,7 @@ import torch
 from acshift_mm.compat import mmcv_ops
 from acshift_mm.compress.distill import descent
 from tests.engine.test_ranks import torchrun
-from tests.helpers import cli, interrupted, needs_compile, read_json, scores
+from tests.helpers import TINY_FINETUNE, cli, interrupted, needs_compile, read_json, scores
 
 PLAIN, AMP = pytest.param([], id="plain"), pytest.param(["--amp"], id="amp")
 COMPILE = pytest.param(["--compile"], id="compile", marks=needs_compile)
@@ -57,6 +57,16 @@ def infer_here_and_on_a_cpu(checkpoint, image, tmp_path, device, *flags):
     for folder, place in zip(folders, (device, "cpu"), strict=True):
         assert cli("infer", checkpoint, image, "--out-dir", folder, "--device", place, *flags) == 0
     return folders
+
+
+@pytest.mark.parametrize("speed", [PLAIN, AMP])
+def test_the_fine_tuning_config(shallow, shapes, tmp_path, device, speed):
+    if device == "cpu" and speed and not mmcv_ops.in_use():
+        pytest.skip("compiled mmcv has no bfloat16")
+    (config := tmp_path / "finetune.py").write_text(TINY_FINETUNE)
+    run = [config, "--data-root", shapes, "--size", 64, "--cfg-options", "train_cfg.max_epochs=1"]
+    run += [] if speed else ["optim_wrapper.type=OptimWrapper"]
+    train_resume_score(run, "train_cfg.max_epochs=2", tmp_path, device, speed)
 
 
 @pytest.mark.parametrize("speed", SPEEDS)

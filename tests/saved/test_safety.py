@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from mmengine.config import Config
 
 import acshift_mm
+from acshift_mm.config.auto import open_slots
 from acshift_mm.config.loading import SHIPPED, load_config, task_name
 from acshift_mm.errors import InputError
 from acshift_mm.saved.config_text import TextConfig
@@ -54,6 +55,8 @@ MMDETS += ["rtmdet_tiny_8xb32-300e_coco", "mask-rcnn_swin-t-p4-w7_fpn_1x_coco"]
 )
 def test_our_configs_and_the_usual_detectors_are_on_the_list(name):
     cfg = load_config(name)
+    for slot in open_slots(cfg):
+        slot.holder[slot.key] = "CpuAmpOptimWrapper" if slot.rule == "precision" else 1
     sections = (
         "model",
         "data_preprocessor",

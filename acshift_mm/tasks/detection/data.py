@@ -5,6 +5,7 @@ from pathlib import Path
 from mmengine.config import Config, ConfigDict
 
 from ...backbones.family import type_name
+from ...config.auto import open_slots
 from ...config.job import Job
 from ...config.pipelines import listed_classes, loader_in, loading_steps, loops_of
 from ...config.plan import Plan
@@ -12,6 +13,7 @@ from ...data.class_names import lacking, union
 from ...errors import InputError, format_list
 from ...messages import say
 from ...tree import Settings, dicts_in
+from .choices import fit_to_data
 from .classes import check_classes, choose_classes, palette_for, settle_unchecked, size_heads
 from .coco_file import CocoFile, collector_paused, write_joined
 from .datasets import (
@@ -30,6 +32,7 @@ from .labels import Labels
 from .masks import gives_masks, score_boxes_only, train_boxes_only
 from .metric import DETECTIONS, CheckedCocoMetric
 from .sources import read_labels
+from .survey import Survey
 
 
 def _ignore_exif(cfg: Config) -> None:
@@ -176,6 +179,11 @@ def check_data(plan: Plan) -> Settings:
     if only_dumps or not all(parts and all(map(reader_of, parts)) for parts in datasets.values()):
         if job.crowds_as_objects:
             raise InputError("--crowds-as-objects needs labelled data in a CocoDataset.")
+        if job.training and (paths := [slot.path for slot in open_slots(cfg)]):
+            raise InputError(
+                f'{format_list(paths, 3)} can be "auto" only with COCO, VOC or YOLO labels to '
+                "train and score on. Give these settings values."
+            )
         say("The labels are not checked: that needs COCO or VOC files, with labels to score on.")
         named = {loop: paths_of(parts[-1])[0] for loop, parts in datasets.items() if parts}
         plan.classes = settle_unchecked(plan)
@@ -201,6 +209,8 @@ def check_data(plan: Plan) -> Settings:
         _train_on_run_lengths(cfg, files["train"])
         for dataset, file in zip(first, files["train"], strict=True):
             _check_min_size(dataset, file)
+        if open_slots(cfg):
+            fit_to_data(cfg, Survey.of(files["train"], classes))
     facts = {}
     for loop, parts in files.items():
         check_classes(parts, classes, configured)

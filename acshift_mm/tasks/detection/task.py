@@ -10,6 +10,7 @@ from torch import nn
 from ...compat import mmcv_ops
 from ...compat.agnostic_nms import keep_agnostic
 from ...compat.coco_prints import quiet_reading
+from ...compat.rounded_rois import keep_rois_exact
 from ...config.job import TASK_FLAGS, Job
 from ...config.pipelines import loader_in
 from ...config.plan import Plan
@@ -78,6 +79,8 @@ def run_checked(plan: Plan, work_dir: WorkDir, data: Settings) -> Outcome:
         )
     keep_agnostic(dicts_in(cfg.model))
     runner, loop = runner_for(plan, work_dir, _Runner), "val" if job.training else "test"
+    if job.training and asks_for_amp(plan):
+        keep_rois_exact(runner.model)
     if job.show_dir:
         _claim_pictures(runner, plan, loop, job.show_dir)
     if not any("size" in facts for facts in data.values()):

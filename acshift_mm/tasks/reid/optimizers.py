@@ -4,8 +4,8 @@ import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from ...engine.muon import Muon
 from .model import ReidModel
-from .muon import Muon
 from .settings import Schedule
 
 # By their keys in a checkpoint.

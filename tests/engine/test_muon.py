@@ -3,8 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acshift_mm.tasks.reid import muon
-from acshift_mm.tasks.reid.settings import Schedule
+from acshift_mm.engine import muon
 from tests.helpers import relative_error
 
 
@@ -47,6 +46,19 @@ def test_filters_move_as_pytorchs_muon_moves_their_matrix(shape, layout, decay):
     assert (filters - start).abs().max() > 0.1
 
 
-def test_the_linear_decay():
-    schedule = Schedule(steps=100, warm_up=9, decay_after=0.2, final_factor=0.2, decay="linear")
-    assert list(map(schedule.factor, (0, 9, 20, 60, 100))) == pytest.approx([0.1, 1, 1, 0.6, 0.2])
+def test_hidden_layers_go_to_muon_and_the_rest_to_adamw(monkeypatch):
+    monkeypatch.setattr(muon, "cpu_has_bfloat16", lambda: False)
+    start = [torch.randn(shape) for shape in [(32, 32, 3, 3), (32,), (4, 64), (32, 32)]]
+    ours, theirs = ([each.clone().requires_grad_() for each in start] for _ in range(2))
+    groups = [dict(params=ours[:3]), dict(params=ours[3:], muon=False)]
+    both = muon.MuonAdamW(groups, lr=0.01, weight_decay=0.3, muon_factor=4)
+    parts = muon.Muon(theirs[:1]), torch.optim.AdamW(theirs[1:], lr=0.01, weight_decay=0.3)
+    parts[0].param_groups[0].update(lr=0.04, weight_decay=0.3)
+    for _ in range(3):
+        for one, other in zip(ours, theirs, strict=True):
+            one.grad = torch.randn_like(one)
+            other.grad = one.grad.clone()
+        for optimizer in (both, *parts):
+            optimizer.step()
+        both.load_state_dict(both.state_dict())
+    torch.testing.assert_close(ours, theirs)
