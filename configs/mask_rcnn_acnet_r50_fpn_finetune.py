@@ -29,7 +29,8 @@ model = dict(
         rcnn=dict(assigner=dict(match_low_quality=False), sampler=dict(num="auto")),
     ),
     test_cfg=dict(
-        rpn=dict(nms_pre="auto", max_per_img="auto"), rcnn=dict(score_thr=0.02, max_per_img="auto")
+        rpn=dict(nms_pre="auto", max_per_img="auto"),
+        rcnn=dict(score_thr=0.02, max_per_img="auto", nms=dict(iou_threshold="auto")),
     ),
 )
 

@@ -22,6 +22,7 @@ RULES = {
     "proposals": rf"{_PROPOSALS}\.(nms_pre|max_per_img)",
     "sampled_rois": r"model\.train_cfg\.rcnn(\.\d+)?\.sampler\.num",
     "detections": r"model\.test_cfg\.rcnn\.max_per_img",
+    "nms_threshold": r"model\.test_cfg\.rcnn\.nms\.iou_threshold",
     "epochs": r"train_cfg\.max_epochs",
     "batch_size": r"train_dataloader\.batch_size",
     "learning_rate": r"optim_wrapper\.optimizer\.lr",
@@ -32,7 +33,7 @@ RULES = {
 # These follow the machine and its ranks, so a resumed run chooses them again.
 _OF_THE_MACHINE = ("learning_rate", "precision")
 ANCHORS = ("anchor_scales", "anchor_ratios")
-_OF_THE_OUTPUTS = ("size", *ANCHORS, "proposals", "detections")
+_OF_THE_OUTPUTS = ("size", *ANCHORS, "proposals", "detections", "nms_threshold")
 
 
 class Slot(NamedTuple):

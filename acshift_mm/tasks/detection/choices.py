@@ -12,7 +12,6 @@ from mmengine.dist import get_world_size
 from ...compat import mmcv_ops
 from ...compat.cpu_training import cpu_has_bfloat16
 from ...config.auto import open_slots, slots_in
-from ...errors import InputError
 from ...messages import say
 from .survey import Survey
 
@@ -129,6 +128,11 @@ class Choices:
         most = int(self.original.counts.max())
         return Choice(max(2 * most, 100), f"an image has up to {most} objects")
 
+    def nms_threshold(self) -> Choice:
+        overlap = float(np.quantile(self.original.overlaps, 0.99))
+        threshold = round(20 * _within(overlap + 0.1, 0.4, 0.6)) / 20
+        return Choice(threshold, f"1% of the objects overlap another by an IoU of {overlap:.2f}")
+
     def sampled_rois(self) -> Choice:
         seen = (self.original.counts * self.cropped.prod(1) / self.resized.sides.prod(1)).mean()
         count = _rounded_up(_within(16 * seen, 96, 512), 32)
@@ -168,8 +172,6 @@ class Choices:
 
 def fit_to_data(cfg: Config, survey: Survey) -> None:
     """Put plain values in the place of each ``"auto"``, and print them with their reasons."""
-    if not len(survey.boxes):
-        raise InputError("The training data has no object of the config's classes.")
     slots, choices = open_slots(cfg), Choices(cfg, survey)
     chosen: dict[str, Choice] = {slot.rule: getattr(choices, slot.rule)() for slot in slots}
     for slot in slots:

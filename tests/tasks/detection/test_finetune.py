@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from acshift_mm.config.auto import RULES, open_slots, slots_in
 from acshift_mm.config.job import Job
 from acshift_mm.config.loading import load_config
 from acshift_mm.config.plan import make_plan
+from acshift_mm.errors import InputError
 from acshift_mm.tasks.detection import choices
 from acshift_mm.tasks.detection.object_crop import ObjectCrop
 from acshift_mm.tasks.detection.survey import Survey
@@ -36,13 +38,14 @@ from tests.helpers import (
 SAVED = "tiny_finetune.py"
 
 
-def survey(images=500, sides=(1000, 600), boxes=((60, 60),), classes=None):
+def survey(images=500, sides=(1000, 600), boxes=((60, 60),), classes=None, overlaps=(0,)):
     """Each image has these boxes."""
     return Survey(
         np.array([sides] * images),
         np.array(list(boxes) * images),
         np.repeat(np.arange(images), len(boxes)),
         np.array(list(classes or "a" * len(boxes)) * images),
+        np.array(overlaps),
     )
 
 
@@ -94,6 +97,28 @@ def test_the_schedule_follows_the_number_of_images(images, epochs, batch):
     assert values["learning_rate"] == pytest.approx(5e-4 * (batch / 2) ** 0.5, rel=0.02)
 
 
+@pytest.mark.parametrize(("overlap", "threshold"), [(0, 0.4), (0.41, 0.5), (1, 0.6)])
+def test_nms_spares_the_objects_that_overlap(overlap, threshold):
+    assert chosen(survey(overlaps=[0] * 90 + [overlap] * 10))["nms_threshold"] == threshold
+
+
+def test_the_survey_has_the_objects_that_are_trained_on():
+    objects = [(7, 1, [0, 0, 10, 20], 0), (7, 1, [0, 0, 10, 5], 0), (7, 2, [0, 0, 10, 19], 0)]
+    objects += [(8, 1, [0, 0, 9, 9], 1), (8, 3, [0, 0, 9, 9], 0)]
+    keys = ("image_id", "category_id", "bbox", "iscrowd")
+    content = dict(
+        images=[dict(id=key, width=30, height=40) for key in (7, 8)],
+        annotations=[dict(zip(keys, each, strict=True)) for each in objects],
+    )
+    file = SimpleNamespace(content=content, names={1: "a", 2: "b", 3: "c"})
+    found = Survey.of([file, file], ["a", "b"])
+    assert found.sides.tolist() == [[40, 30]] * 2 and found.counts.tolist() == [3, 3]
+    assert found.boxes.tolist() == [[10, 20], [10, 5], [10, 19]] * 2
+    assert found.overlaps.tolist() == [0.25, 0.25, 0] * 2
+    with pytest.raises(InputError, match="no object"):
+        Survey.of([file], ["d"])
+
+
 def test_ranks_share_the_batch(monkeypatch):
     alone = chosen(data := survey(9000))
     monkeypatch.setattr(choices, "get_world_size", lambda: 4)
@@ -109,8 +134,8 @@ def test_any_labels_give_anchors_that_overlap_most_objects(seed):
     sizes = side * np.exp(draw.normal(draw.uniform(-3.5, -1.5), 0.3, 4 * images))
     boxes = np.stack([sizes / ratios**0.5, sizes * ratios**0.5], 1)
     owners = np.arange(4 * images) % images
-    data = Survey(np.array([[side, 0.7 * side]] * images), boxes, owners, (owners % 3).astype(str))
-    values = chosen(data)
+    sides = np.array([[side, 0.7 * side]] * images)
+    values = chosen(Survey(sides, boxes, owners, (owners % 3).astype(str), np.zeros(1)))
     assert values["size"][0] % 32 == 0 and 0 < values["crop"][0] <= values["size"][0]
     anchors = [
         (stride * scale / ratio**0.5, stride * scale * ratio**0.5)
