@@ -168,9 +168,9 @@ def test_options_and_a_config_of_ones_own_win(tmp_path):
         "train_cfg = dict(max_epochs=12)\n"
         "model = dict(rpn_head=dict(anchor_generator=dict(ratios=[0.5, 1, 2])))\n"
     )
-    options = {"val_dataloader.dataset.pipeline.1.scale": [1333, 800], "upright": False}
+    options = {"val_dataloader.dataset.pipeline.1.scale": (1333, 800), "upright": False}
     options |= {"optim_wrapper.optimizer.lr": 0.1, "optim_wrapper.type": "OptimWrapper"}
-    wanted = dict(epochs=12, anchor_ratios=[0.5, 1, 2], size=[1333, 800], vertical_flips=0.5)
+    wanted = dict(epochs=12, anchor_ratios=[0.5, 1, 2], size=(1333, 800), vertical_flips=0.5)
     wanted |= dict(learning_rate=0.1, precision="OptimWrapper")
     values = chosen(survey(), own, cfg_options=options)
     assert {name: values[name] for name in wanted} == wanted

@@ -11,7 +11,9 @@ from pycocotools.cocoeval import COCOeval
 
 from acshift_mm.compat import mmcv_ops
 from acshift_mm.config.loading import load_config
+from acshift_mm.tasks.detection.choices import fit_to_data
 from tests.helpers import ROOT, cli, pycocotools_ap, read_json, scores
+from tests.tasks.detection.test_finetune import survey
 
 
 @pytest.fixture
@@ -142,6 +144,7 @@ def test_shipped_detectors_give_a_loss(path):
 
     init_default_scope("mmdet")
     cfg = load_config(path)
+    fit_to_data(cfg, survey())
     cfg.model.train_cfg.rcnn.sampler.num = 8
     model = MODELS.build(cfg.model)
     batch = model.data_preprocessor(demo_mm_inputs(1, [[3, 64, 64]], with_mask=True), True)
