@@ -1,5 +1,6 @@
 """Walk through the nested dicts and lists of a config, a record or a JSON file."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -36,3 +37,12 @@ def map_texts(node: T, change: Callable[[str], str], skip: tuple[str, ...] = NAM
     if isinstance(node, list | tuple):
         return cast(T, type(node)(map_texts(item, change, skip) for item in node))
     return cast(T, change(node)) if isinstance(node, str) else node
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and not math.isnan(value)
+
+
+def is_numbers(value: object) -> bool:
+    """Return whether ``value`` is a number, or lists with nothing else in them."""
+    return all(map(is_numbers, value)) if isinstance(value, list | tuple) else is_number(value)

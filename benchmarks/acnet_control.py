@@ -16,6 +16,7 @@ CONTEXT_BLOCKS = dict(
     stages=(False, True, True, True),
     position="after_conv3",
 )
+SCORE_AT_THE_END = {"train_cfg.val_interval": 10**6}
 CONTENDERS = [
     Contender("resnet50", "resnet50"),
     Contender("acnet_r50", "acnet_r50"),
@@ -32,7 +33,8 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5)
     flags = vars(parser.parse_args())
     seeds = flags.pop("seeds")
-    compare(Job("mask_rcnn_acnet_r50_fpn_finetune.py", **flags), CONTENDERS, seeds)
+    job = Job("mask_rcnn_acnet_r50_fpn_finetune.py", cfg_options=SCORE_AT_THE_END, **flags)
+    compare(job, CONTENDERS, seeds)
 
 
 if __name__ == "__main__":

@@ -55,11 +55,11 @@ val_dataloader = dict(dataset=dict(pipeline=test_pipeline))
 test_dataloader = val_dataloader
 
 train_cfg = dict(max_epochs="auto", val_interval="auto")
-# Muon trains the new neck and heads, and AdamW the backbone at a fifth of the rate.
+# Muon trains the new neck and heads, and AdamW the backbone at 4% of the rate.
 optim_wrapper = dict(
     type="auto",
     optimizer=dict(type="MuonAdamW", lr="auto"),
-    paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.2, muon=False))),
+    paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.04, muon=False))),
     clip_grad=dict(max_norm=10),
 )
 auto_scale_lr = dict(enable=False, base_batch_size=2)

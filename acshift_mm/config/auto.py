@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 from mmengine.config import Config
 
 from ..errors import InputError, format_list
 from ..saved.record import TASK_LIBRARIES
-from ..tree import Settings, paths_in
+from ..tree import Settings, is_numbers, paths_in
 
 AUTO = "auto"
 _PROPOSALS = r"model\.(train_cfg\.rpn_proposal|test_cfg\.rpn)"
@@ -71,14 +72,22 @@ def open_slots(cfg: Config) -> list[Slot]:
     return [slot for slot in slots_in(cfg) if slot.is_open]
 
 
-def _is_numbers(value: object) -> bool:
-    values = value if isinstance(value, list | tuple) else [value]
-    return all(type(each) in (int, float) for each in values)
+def given(cfg: Config, rule: str) -> list[float]:
+    """Return the numbers that the config has for a rule, if any. Validation's come first."""
+    slots = [slot for slot in slots_in(cfg) if slot.rule == rule and slot.is_used]
+    slots.sort(key=lambda slot: not slot.path.startswith("val"))
+    value = next((slot.value for slot in slots if slot.value and not slot.is_open), [])
+    return np.array(value).ravel().tolist()
+
+
+def given_size(cfg: Config) -> tuple[float, ...]:
+    """Return the scale of another pipeline, which an open one takes, or () if all are open."""
+    return tuple((2 * given(cfg, "size"))[-2:])
 
 
 def inherit(cfg: Config, earlier: Settings, only: tuple[str, ...] = tuple(RULES)) -> None:
     """Fill the open settings of the rules ``only`` with an earlier run's, where it has numbers."""
-    values = {slot.path: slot.value for slot in slots_in(earlier) if _is_numbers(slot.value)}
+    values = {slot.path: slot.value for slot in slots_in(earlier) if is_numbers(slot.value)}
     for slot in open_slots(cfg):
         if slot.rule in only and slot.rule not in _OF_THE_MACHINE and slot.path in values:
             slot.holder[slot.key] = values[slot.path]

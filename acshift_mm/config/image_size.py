@@ -8,7 +8,7 @@ from ..backbones.family import type_name
 from ..errors import InputError
 from ..saved.pipeline import steps_of
 from ..tree import Settings, dicts_in
-from .auto import open_slots
+from .auto import given_size, open_slots
 from .editor import ConfigEditor
 
 _SCALES = ("scale", "scales")
@@ -62,8 +62,9 @@ def set_size(editor: ConfigEditor, size: int, detects: bool) -> None:
     cfg = editor.cfg
     if any("input_size" in part for part in dicts_in(cfg.model)):
         raise InputError("This model is built for its input_size, so --size does not apply.")
+    scale = given_size(cfg) or (size, size)
     for slot in (slot for slot in open_slots(cfg) if slot.rule == "size"):
-        slot.holder[slot.key] = (size, size)
+        slot.holder[slot.key] = scale
     loaders = {loop: cfg.get(f"{loop}_dataloader") for loop in ("train", "val", "test")}
     tested = deepcopy(steps_of(loaders["val"] or loaders["test"]))
     for loop, loader in loaders.items():

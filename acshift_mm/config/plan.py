@@ -36,6 +36,7 @@ from ..saved.model import SavedModel
 from ..saved.record import TASK_LIBRARIES, Record
 from ..tree import Settings
 from . import batch, schedule, starting_weights
+from .auto import open_slots
 from .editor import ConfigEditor
 from .follow import follow_network, follow_outputs
 from .image_size import set_size
@@ -78,6 +79,8 @@ class Plan:
     # What planning changed in the config, for the user to read.
     changes: list[str]
     own_test: OwnTest
+    # The settings that are "auto" until the task chooses them.
+    left_open: list[str]
     # What the task finds in the data: its classes, a split if it has none, and the scored images
     # that were trained on.
     classes: list[str] = field(default_factory=list)
@@ -268,4 +271,5 @@ def make_plan(
     # Read on demand, so that a mistake in the data is found before a download.
     read = starting_weights.read_weights
     weights = partial(read, editor, cfg.starting_weights) if starts else None
-    return Plan(task, job, cfg, saved, resuming, weights, editor.changes, own_test)
+    left_open = [slot.path for slot in open_slots(cfg)]
+    return Plan(task, job, cfg, saved, resuming, weights, editor.changes, own_test, left_open)

@@ -8,12 +8,8 @@ from typing import NamedTuple, NoReturn
 from mmengine.config import Config
 
 from ..errors import InputError
-from ..tree import NAME_KEYS, paths_in
+from ..tree import NAME_KEYS, is_number, is_numbers, paths_in
 from .auto import open_slots
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and not math.isnan(value)
 
 
 def _whole(least: int) -> Callable[[object], bool]:
@@ -21,7 +17,7 @@ def _whole(least: int) -> Callable[[object], bool]:
 
 
 def _is_rate(value: object) -> bool:
-    return isinstance(value, int | float) and _is_number(value) and 0 <= value < math.inf
+    return isinstance(value, int | float) and is_number(value) and 0 <= value < math.inf
 
 
 def _is_interval(value: object) -> bool:
@@ -38,12 +34,8 @@ def _list_of(fits: Callable[[object], bool], length: int = 0) -> Callable[[objec
     return check
 
 
-def _is_numbers(value: object) -> bool:
-    return _is_number(value) or _list_of(_is_numbers)(value)
-
-
 def _is_size(value: object) -> bool:
-    is_pair = _list_of(_is_number, 2)
+    is_pair = _list_of(is_number, 2)
     return (_is_rate(value) and value != 0) or is_pair(value) or _list_of(is_pair)(value)
 
 
@@ -76,7 +68,7 @@ _KINDS = (
     _Kind(_ANY, "optimizer sampler dataset clip_grad backbone", "a dict of settings", _is_parts),
     _Kind(_ANY, "end interval num_classes in_channels out_channels mean std "
           "frozen_stages out_indices score_thr iou_threshold loss_weight prob scales "
-          "min_size topk", "a number, or numbers", _is_numbers),
+          "min_size topk", "a number, or numbers", is_numbers),
     _Kind(_ANY, "max_per_img nms_pre max_keep_ckpts", "a whole number", _whole(-1)),
     _Kind(_LOADERS, "scale img_scale crop_size", "a side, or a width and a height", _is_size),
     _Kind(_ANY, "by_epoch shuffle keep_ratio norm_eval persistent_workers enable deterministic "
@@ -138,10 +130,10 @@ def check_like(key: str, value: object, before: object) -> None:
         refuse(key, value, "True or False")
     if (
         before not in ((), [])
-        and _is_numbers(before)
-        and not (_is_numbers(value) or isinstance(value, bool))
+        and is_numbers(before)
+        and not (is_numbers(value) or isinstance(value, bool))
     ):
-        refuse(key, value, "a number" if _is_number(before) else f"numbers, as in {before}")
+        refuse(key, value, "a number" if is_number(before) else f"numbers, as in {before}")
 
 
 def check_options(cfg: Config, options: Mapping[str, object]) -> None:

@@ -1,5 +1,5 @@
-"""Muon (Jordan et al. 2024) for convolutions. PyTorch's takes matrices only, and works in bfloat16,
-which is slow on most CPUs.
+"""Muon (Jordan et al. 2024) for convolutions. PyTorch's takes matrices only, and always works in
+bfloat16, which is slow on a CPU without instructions for it.
 """
 
 from collections.abc import Iterable
@@ -48,6 +48,10 @@ def _direction(
     return orthogonalize(ahead.flatten(1).to(dtype)).reshape(ahead.shape).movedim(-1, 1)
 
 
+def _descend(weight: Tensor, direction: Tensor, rate: float, decay: float) -> None:
+    weight.mul_(1 - rate * decay).sub_(direction, alpha=rate)
+
+
 class Muon(torch.optim.Optimizer):
     """Nesterov momentum, orthogonalized over each layer's filters, with decoupled weight decay."""
 
@@ -60,8 +64,7 @@ class Muon(torch.optim.Optimizer):
             for weight in (each for each in group["params"] if each.grad is not None):
                 state, momentum = self.state[weight], group["momentum"]
                 update = _direction(weight, weight.grad, state, momentum, weight.dtype)
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.sub_(update, alpha=group["lr"])
+                _descend(weight, update, group["lr"], group["weight_decay"])
 
 
 @OPTIMIZERS.register_module()
@@ -91,6 +94,7 @@ class MuonAdamW(torch.optim.AdamW):
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
+        narrow_on_cpu = cpu_has_bfloat16()
         for group in (group for group in self.param_groups if group.get("muon", True)):
             rate = group["lr"] * self.muon_factor
             for weight in group["params"]:
@@ -98,8 +102,8 @@ class MuonAdamW(torch.optim.AdamW):
                     continue
                 state = self.state[weight]
                 state.setdefault("step", torch.zeros(()))  # AdamW loads no state without it.
-                dtype = torch.bfloat16 if weight.is_cpu and cpu_has_bfloat16() else weight.dtype
+                dtype = torch.bfloat16 if weight.is_cpu and narrow_on_cpu else weight.dtype
                 update = _direction(weight, weight.grad, state, self.momentum, dtype)
-                weight.mul_(1 - rate * group["weight_decay"]).sub_(update, alpha=rate)
+                _descend(weight, update, rate, group["weight_decay"])
                 weight.grad = None  # So that AdamW skips it.
         super().step()

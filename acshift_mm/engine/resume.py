@@ -52,7 +52,9 @@ def check_changes(runner: Runner, plan: Plan, saved: SavedModel) -> list[Differe
     asked = [*plan.job.cfg_options, *["auto_scale_lr"] * plan.job.auto_scale_lr]
     asked += ["param_scheduler"] * any(map(_is_longer, changes))
     asked += ["param_scheduler"] * bool(plan.job.epochs or plan.job.batch_size)
-    asked += ["auto_scale_lr", "optim_wrapper.optimizer.lr"] * bool(plan.job.batch_size)
+    asked += ["auto_scale_lr"] * bool(plan.job.batch_size)
+    # A rate that is "auto" follows the batch.
+    asked += plan.left_open * any(change.key == "train_dataloader.batch_size" for change in changes)
     for change in changes:
         optimizer = _OPTIMIZER.match(change.key)
         if not (optimizer or change.is_under("param_scheduler", "auto_scale_lr")):

@@ -42,7 +42,7 @@ def _to_nchw(layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
 def guard_roi_layers(detector: nn.Module) -> None:
     """Give RoIAlign NCHW input: the compiled op silently misreads a channels-last map."""
     for layer in detector.modules():
-        if type(layer) is RoIAlign:
+        if isinstance(layer, RoIAlign) and not isinstance(layer, _ChannelsLastRoIAlign):
             layer.register_forward_pre_hook(_to_nchw)
 
 

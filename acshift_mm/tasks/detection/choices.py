@@ -11,7 +11,7 @@ from mmengine.dist import get_world_size
 
 from ...compat import mmcv_ops
 from ...compat.cpu_training import cpu_has_bfloat16
-from ...config.auto import open_slots, slots_in
+from ...config.auto import given, given_size, open_slots, slots_in
 from ...messages import say
 from .survey import Survey
 
@@ -24,7 +24,7 @@ _FINEST_STRIDE, _COARSEST_STRIDE = 4, 32
 _PASSES, _FEWEST_IMAGES_SEEN = 6, 1200
 # The batch grows while the run keeps this many steps, and a rank's batch this few pixels.
 _STEPS_KEPT, _LARGEST_BATCH, _BATCH_PIXELS = 2000, 16, 2**22
-_BASE_RATE, _BASE_BATCH = 5e-4, 2
+_BASE_RATE, _BASE_BATCH = 1e-3, 2
 _STEPS_BETWEEN_CHECKPOINTS = 200
 
 
@@ -47,15 +47,8 @@ class Choices:
     def __init__(self, cfg: Config, survey: Survey) -> None:
         self.cfg, self.original = cfg, survey
 
-    def _given(self, rule: str) -> list[float]:
-        """Return the numbers that the config has for a rule. Validation's come first."""
-        slots = [slot for slot in slots_in(self.cfg) if slot.rule == rule and slot.is_used]
-        slots.sort(key=lambda slot: not slot.path.startswith("val"))
-        given = next((slot.value for slot in slots if slot.value and not slot.is_open), [])
-        return np.array(given).ravel().tolist()
-
     def _numbers(self, rule: str) -> list[float]:
-        return self._given(rule) or np.ravel(getattr(self, rule)().value).tolist()
+        return given(self.cfg, rule) or np.ravel(getattr(self, rule)().value).tolist()
 
     def _number(self, rule: str) -> int:
         return int(self._numbers(rule)[0])
@@ -76,8 +69,8 @@ class Choices:
         return math.ceil(len(self.original.sides) / self._number("batch_size") / get_world_size())
 
     def size(self) -> Choice:
-        if given := self._given("size"):
-            return Choice(tuple((2 * given)[-2:]), "as given for another pipeline")
+        if scale := given_size(self.cfg):
+            return Choice(scale, "as given for another pipeline")
         unit = self.original.resized((1, 1))
         sizes, native = np.sqrt(unit.boxes.prod(1)), np.median(self.original.sides[:, 0])
         names, counts = np.unique(unit.classes, return_counts=True)

@@ -5,7 +5,6 @@ from pathlib import Path
 from mmengine.config import Config, ConfigDict
 
 from ...backbones.family import type_name
-from ...config.auto import open_slots
 from ...config.job import Job
 from ...config.pipelines import listed_classes, loader_in, loading_steps, loops_of
 from ...config.plan import Plan
@@ -179,10 +178,10 @@ def check_data(plan: Plan) -> Settings:
     if only_dumps or not all(parts and all(map(reader_of, parts)) for parts in datasets.values()):
         if job.crowds_as_objects:
             raise InputError("--crowds-as-objects needs labelled data in a CocoDataset.")
-        if job.training and (paths := [slot.path for slot in open_slots(cfg)]):
+        if job.training and plan.left_open:
             raise InputError(
-                f'{format_list(paths, 3)} can be "auto" only with COCO, VOC or YOLO labels to '
-                "train and score on. Give these settings values."
+                f'{format_list(plan.left_open, 3)} can be "auto" only with COCO, VOC or YOLO '
+                "labels to train and score on. Give these settings values."
             )
         say("The labels are not checked: that needs COCO or VOC files, with labels to score on.")
         named = {loop: paths_of(parts[-1])[0] for loop, parts in datasets.items() if parts}
@@ -209,7 +208,7 @@ def check_data(plan: Plan) -> Settings:
         _train_on_run_lengths(cfg, files["train"])
         for dataset, file in zip(first, files["train"], strict=True):
             _check_min_size(dataset, file)
-        if open_slots(cfg):
+        if plan.left_open:
             fit_to_data(cfg, Survey.of(files["train"], classes))
     facts = {}
     for loop, parts in files.items():

@@ -94,7 +94,7 @@ def test_crowds_get_more_proposals_and_detections():
 def test_the_schedule_follows_the_number_of_images(images, epochs, batch):
     values = chosen(survey(images, sides=(320, 320)))
     assert (values["epochs"], values["batch_size"]) == (epochs, batch)
-    assert values["learning_rate"] == pytest.approx(5e-4 * (batch / 2) ** 0.5, rel=0.02)
+    assert values["learning_rate"] == pytest.approx(1e-3 * (batch / 2) ** 0.5, rel=0.02)
 
 
 @pytest.mark.parametrize(("overlap", "threshold"), [(0, 0.4), (0.41, 0.5), (1, 0.6)])
@@ -159,7 +159,7 @@ def test_the_survey_resizes_as_mmcv_does(scale):
 def test_flags_win_and_the_rest_follows_them():
     values = chosen(survey(boxes=[(40, 40)]), size=500, epochs=3, batch_size=8)
     names = ("size", "anchor_scales", "epochs", "validation_interval", "learning_rate")
-    assert [values[name] for name in names] == [(500, 500), [5], 3, 2, 1e-3]
+    assert [values[name] for name in names] == [(500, 500), [5], 3, 2, 2e-3]
 
 
 def test_options_and_a_config_of_ones_own_win(tmp_path):
@@ -176,6 +176,14 @@ def test_options_and_a_config_of_ones_own_win(tmp_path):
     assert {name: values[name] for name in wanted} == wanted
     assert chosen(survey(), own, epochs=4)["epochs"] == 4
     assert chosen(survey())["vertical_flips"] == 0
+
+
+@pytest.mark.parametrize("step", ["val_dataloader", "train_dataloader"])
+def test_the_size_flag_reaches_both_pipelines_when_a_config_sets_one(tmp_path, step):
+    cfg = Config.fromfile(FINETUNE)
+    next(each for each in cfg[step].dataset.pipeline if "scale" in each).scale = (640, 640)
+    cfg.dump(own := tmp_path / "own.py")
+    assert chosen(survey(), own, size=320)["size"] == (320, 320)
 
 
 @pytest.mark.parametrize("has_it", [True, False])
@@ -212,7 +220,7 @@ def test_an_image_without_objects_is_cropped_too():
 def tune(shapes, tmp_path_factory):
     (config := tmp_path_factory.mktemp("config") / SAVED).write_text(TINY_FINETUNE)
 
-    def tune(work, *flags, data=shapes):
+    def tune(work, *flags, data=shapes, config=config):
         return cli("train", config, "--data-root", data, "--work-dir", work, "--seed", 0, *flags)
 
     tune.config = config
@@ -248,6 +256,18 @@ def test_resuming_keeps_the_choices_and_the_weights(tune, tuned, tmp_path, monke
     assert tune(tmp_path, "--resume") == 0
     assert "Changed from here on" not in capsys.readouterr().out
     assert_same_weights(tmp_path / tuned.name, tuned)
+
+
+def test_on_resuming_only_an_open_rate_follows_the_batch(tune, tuned, tmp_path, capsys):
+    (edited := tmp_path / SAVED).write_text(
+        f"{TINY_FINETUNE}optim_wrapper = dict(optimizer=dict(lr=0.1))"
+    )
+    longer = ["--resume", tuned, "--epochs", 9]
+    for batch in (2, 8):
+        assert tune(tmp_path / "slip", *longer, "--batch-size", batch, config=edited) == 1
+        assert "--cfg-options optim_wrapper.optimizer.lr=VALUE" in capsys.readouterr().err
+    assert tune(tmp_path / "meant", *longer, "--batch-size", 8) == 0
+    assert "optim_wrapper.optimizer.lr = 0.002 (it was 0.001)" in capsys.readouterr().out
 
 
 def test_fine_tuning_again_keeps_the_anchors(tune, tuned, tmp_path, monkeypatch):
