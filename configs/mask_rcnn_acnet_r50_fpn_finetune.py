@@ -15,6 +15,7 @@ model = dict(
     roi_head=dict(
         bbox_roi_extractor=dict(out_channels=width, roi_layer=dict(sampling_ratio=2)),
         bbox_head=dict(
+            type="VotingBBoxHead",
             in_channels=width,
             fc_out_channels=512,
             reg_class_agnostic=True,

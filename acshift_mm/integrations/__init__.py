@@ -22,6 +22,7 @@ _FOLLOWERS = {
     "timm": ".timm",
     # Types that the configs saved in work directories name.
     "mmdet.datasets": "..tasks.detection.object_crop",
+    "mmdet.models": "..tasks.detection.box_voting",
     "mmdet.evaluation": "..tasks.detection.metric",
     "mmpretrain.datasets": "..tasks.classification.dataset",
 }

@@ -73,7 +73,7 @@ _DETECTION = (
          SOLOV2Head DETRHead DeformableDETRHead DINOHead RTMDetSepBNHead RTMDetInsSepBNHead SSDHead
          YOLOXHead YOLOV3Head CrossEntropyLoss FocalLoss QualityFocalLoss DistributionFocalLoss
          VarifocalLoss L1Loss SmoothL1Loss MSELoss IoULoss GIoULoss DIoULoss CIoULoss
-         BoundedIoULoss DiceLoss""",
+         BoundedIoULoss DiceLoss VotingBBoxHead""",
          f"{_LAYER_TEXT} add_extra_convs anchor_type kernel reduction"),
     Rule(_PIPELINE,
          f"""{_TRANSFORMS} FixScaleResize LoadAnnotations FilterAnnotations RandomCrop Expand Mosaic

@@ -33,7 +33,7 @@ DETECTORS = {
 }
 
 
-def narrow(name):
+def narrow(name, votes=False):
     cfg = load_config(name)
     backbone = cfg.model.backbone = dict(DETECTORS[name], base_channels=4)
     cfg.model.neck.in_channels = [(16 if "flatten" in backbone else 4) << n for n in range(4)]
@@ -43,6 +43,8 @@ def narrow(name):
                 part[key] = WIDTH
         small = dict(num_classes=3, fc_out_channels=32, stacked_convs=1, num_convs=1, nms_pre=200)
         part.update({key: value for key, value in small.items() if key in part})
+        if part.get("type") == "Shared2FCBBoxHead" and votes:
+            part.type = "VotingBBoxHead"
         if part.get("type") == "FCOSHead":
             part.norm_cfg = dict(type="GN", num_groups=2)
         if "max_per_img" in part:
@@ -80,9 +82,12 @@ def with_random_weights(cfg):
     return model.eval()
 
 
-@pytest.mark.parametrize("name", DETECTORS)
-def test_each_detector_gives_mmdets_detections(name, tmp_path):
-    cfg, path = narrow(name), tmp_path / "model.onnx"
+@pytest.mark.parametrize(
+    ("name", "votes"),
+    [*((name, False) for name in DETECTORS), ("faster-rcnn_r50_fpn_1x_coco", True)],
+)
+def test_each_detector_gives_mmdets_detections(name, votes, tmp_path):
+    cfg, path = narrow(name, votes), tmp_path / "model.onnx"
     if "caffe" in name:
         cfg.model.data_preprocessor.std = [60.0] * 3
     cfg.dump(config := tmp_path / "config.py")
@@ -101,6 +106,7 @@ def test_each_detector_gives_mmdets_detections(name, tmp_path):
         np.testing.assert_allclose(actual.scores, expected.scores, atol=1e-4)
         if "mask" in name:
             assert (actual.masks != expected.masks.numpy()).sum() <= 1e-3 * expected.masks.sum() > 0
+    assert acshift_mm.load(path, score_thr=1)(pixels).boxes.shape == (0, 4)
 
 
 @pytest.fixture(scope="module")

@@ -32,7 +32,7 @@ _PARTS = {
     "roi_head": ("StandardRoIHead", "CascadeRoIHead"),
     "shared_head": (),
     "bbox_head": (
-        *("Shared2FCBBoxHead", "Shared4Conv1FCBBoxHead", "ConvFCBBoxHead"),
+        *("Shared2FCBBoxHead", "Shared4Conv1FCBBoxHead", "ConvFCBBoxHead", "VotingBBoxHead"),
         *("RetinaHead", "RetinaSepBNHead", "FCOSHead"),
     ),
     "mask_head": ("FCNMaskHead",),

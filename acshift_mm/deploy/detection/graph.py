@@ -15,6 +15,7 @@ from mmdet.models.task_modules.coders import BaseBBoxCoder
 from mmengine.config import ConfigDict
 from torch import Tensor, nn
 
+from ...tasks.detection.box_voting import VotingBBoxHead, vote
 from .graph_ops import nms, roi_features
 
 Part = TypeVar("Part")
@@ -98,6 +99,11 @@ def _refine(head: BBoxHead, rois: Tensor, logits: Tensor, deltas: Tensor, corner
     return _decode(head.bbox_coder, rois, deltas, corner)
 
 
+def _voted(found: Found, candidates: Tensor, scores: Tensor) -> Found:
+    boxes = vote(_with_spare(found.boxes), _with_spare(found.labels), candidates, scores)
+    return found._replace(boxes=boxes.index_select(0, torch.arange(found.labels.shape[0])))
+
+
 class DetectorGraph(nn.Module):
     """A detector that maps a normalised 1×3×H×W image to pixel boxes, scores, labels, masks."""
 
@@ -116,12 +122,15 @@ class DetectorGraph(nn.Module):
                 rois = _refine(head, rois, logits, deltas, corner)
         scores, classes = torch.stack(all_logits).mean(0).softmax(1)[:, :-1], head.num_classes
         real = torch.arange(rois.shape[0])[:, None] < rois.shape[0] - 1
-        scores = torch.where(real & (scores > score_thr), scores, _LEFT_OUT).flatten()
+        passing = torch.where(real & (scores > score_thr), scores, _LEFT_OUT).flatten()
         deltas = deltas.repeat(1, classes) if head.reg_class_agnostic else deltas
         priors = rois.repeat(1, classes).reshape(-1, 4)
         boxes = _decode(head.bbox_coder, priors, deltas.reshape(-1, 4), corner)
-        labels = torch.arange(scores.shape[0]) % classes
-        return _suppress(Found(boxes, scores, labels), roi_head.test_cfg)
+        labels = torch.arange(passing.shape[0]) % classes
+        found = _suppress(Found(boxes, passing, labels), roi_head.test_cfg)
+        if isinstance(head, VotingBBoxHead):
+            return _voted(found, boxes.reshape(-1, classes, 4), scores * real)
+        return found
 
     def _masks(self, maps: Sequence[Tensor], found: Found) -> Tensor:
         roi_head, masks = self.detector.roi_head, []
