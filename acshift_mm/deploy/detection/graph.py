@@ -88,6 +88,10 @@ def _with_spare(x: Tensor) -> Tensor:
     return torch.cat([x, x.new_zeros(1, *x.shape[1:])])
 
 
+def _without_spare(x: Tensor, found: Found) -> Tensor:
+    return x.index_select(0, torch.arange(found.labels.shape[0]))
+
+
 def _of_label(x: Tensor, labels: Tensor) -> Tensor:
     """Return ``x[n, labels[n]]`` for each n."""
     return x.flatten(0, 1).index_select(0, torch.arange(x.shape[0]) * x.shape[1] + labels)
@@ -101,7 +105,7 @@ def _refine(head: BBoxHead, rois: Tensor, logits: Tensor, deltas: Tensor, corner
 
 def _voted(found: Found, candidates: Tensor, scores: Tensor) -> Found:
     boxes = vote(_with_spare(found.boxes), _with_spare(found.labels), candidates, scores)
-    return found._replace(boxes=boxes.index_select(0, torch.arange(found.labels.shape[0])))
+    return found._replace(boxes=_without_spare(boxes, found))
 
 
 class DetectorGraph(nn.Module):
@@ -139,8 +143,7 @@ class DetectorGraph(nn.Module):
         for head, extractor in zip(_stages(roi_head.mask_head), extractors, strict=True):
             logits = head(roi_features(extractor, maps, rois))
             masks.append(logits[:, 0] if head.class_agnostic else _of_label(logits, labels))
-        mean = torch.stack(masks).sigmoid().mean(0)
-        return mean.index_select(0, torch.arange(found.labels.shape[0]))
+        return _without_spare(torch.stack(masks).sigmoid().mean(0), found)
 
     def forward(self, images: Tensor, score_thr: Tensor) -> tuple[Tensor, ...]:
         detector, (height, width) = self.detector, images.shape[2:]

@@ -52,10 +52,10 @@ class VotingBBoxHead(Shared2FCBBoxHead):
         rescale: bool = False,
         rcnn_test_cfg: ConfigDict | None = None,
     ) -> InstanceData:
-        limits = None if len(roi) else rcnn_test_cfg
-        raw = super()._predict_by_feat_single(roi, cls_score, bbox_pred, img_meta, rescale, limits)
+        inputs = roi, cls_score, bbox_pred, img_meta, rescale
         if rcnn_test_cfg is None or not len(roi):
-            return raw
+            return super()._predict_by_feat_single(*inputs, rcnn_test_cfg)
+        raw = super()._predict_by_feat_single(*inputs)  # Without a test config, it skips NMS.
         settings = rcnn_test_cfg.score_thr, rcnn_test_cfg.nms, rcnn_test_cfg.max_per_img
         kept, labels = multiclass_nms(raw.bboxes, raw.scores, *settings)
         candidates = raw.bboxes.unflatten(1, (-1, 4)).expand(-1, self.num_classes, -1)
