@@ -3,6 +3,7 @@
 from mmdet.models import Shared2FCBBoxHead
 from mmdet.models.layers import multiclass_nms
 from mmdet.registry import MODELS
+from mmdet.structures.bbox import bbox_overlaps
 from mmengine.config import ConfigDict
 from mmengine.structures import InstanceData
 from torch import Tensor
@@ -12,11 +13,6 @@ from ...tree import Settings
 # Votes rise from zero at this IoU, so that a rounding error cannot make a box jump.
 _LEAST_IOU = 0.5
 _TINY = 1e-12
-
-
-def _area(low: Tensor, high: Tensor) -> Tensor:
-    width, height = (high - low).clamp(min=0).unbind(-1)
-    return width * height
 
 
 def vote(kept: Tensor, labels: Tensor, candidates: Tensor, scores: Tensor) -> Tensor:
@@ -31,10 +27,7 @@ def vote(kept: Tensor, labels: Tensor, candidates: Tensor, scores: Tensor) -> Te
         scores: N×C.
     """
     own, voters = kept[:, None], candidates.transpose(0, 1).index_select(0, labels)
-    (low, high), (voter_low, voter_high) = own.split(2, 2), voters.split(2, 2)
-    common = _area(low.maximum(voter_low), high.minimum(voter_high))
-    union = _area(low, high) + _area(voter_low, voter_high) - common
-    overlaps = common / union.clamp(min=_TINY)
+    overlaps = bbox_overlaps(own, voters, eps=_TINY)[:, 0]
     weights = ((overlaps - _LEAST_IOU).relu() * scores.T.index_select(0, labels))[:, :, None]
     return kept + (weights * (voters - own)).sum(1) / weights.sum(1).clamp(min=_TINY)
 
