@@ -65,6 +65,11 @@ class Choices:
         return self.resized.sides.clip(max=side if side > 1 else math.inf)  # Or it is a fraction.
 
     @property
+    def cheapness(self) -> float:
+        """How many times fewer pixels a crop has than one of 320 px, within 1 to 2."""
+        return _within(_SMALLEST_CROP**2 / self.cropped.max() ** 2, 1, 2)
+
+    @property
     def epoch_steps(self) -> int:
         return math.ceil(len(self.original.sides) / self._number("batch_size") / get_world_size())
 
@@ -134,13 +139,15 @@ class Choices:
     def epochs(self) -> Choice:
         images = len(self.original.sides)
         share = np.median(self.cropped.prod(1) / self.resized.sides.prod(1))
-        epochs = max(round(_PASSES / math.sqrt(share)), math.ceil(_FEWEST_IMAGES_SEEN / images))
-        return Choice(epochs, f"{images} labelled images, and a crop covers {share:.0%} of one")
+        epochs = round(_PASSES * self.cheapness / math.sqrt(share))
+        why = f"{images} labelled images, and a crop covers {share:.0%} of one"
+        if self.cheapness > 1:
+            why += f"; crops of {self.cropped.max():.0f} px leave time for more epochs"
+        return Choice(max(epochs, math.ceil(_FEWEST_IMAGES_SEEN / images)), why)
 
     def batch_size(self) -> Choice:
         seen, ranks = self._number("epochs") * len(self.original.sides), get_world_size()
-        pixels = self.cropped.max() ** 2
-        least = _BASE_BATCH * _within(_SMALLEST_CROP**2 / pixels, 1, 2)
+        pixels, least = self.cropped.max() ** 2, _BASE_BATCH * self.cheapness
         most = min(seen / _STEPS_KEPT, _LARGEST_BATCH, ranks * _BATCH_PIXELS / pixels)
         size = max(2 ** int(math.log2(max(least, most))) // ranks, 1)
         return Choice(size, f"about {math.ceil(seen / size / ranks)} steps in all")

@@ -97,6 +97,14 @@ def test_the_schedule_follows_the_number_of_images(images, epochs, batch):
     assert values["learning_rate"] == pytest.approx(1e-3 * (batch / 2) ** 0.5, rel=0.02)
 
 
+@pytest.mark.parametrize(
+    ("size", "epochs", "batch"), [(96, 12, 4), (224, 12, 4), (256, 9, 2), (320, 6, 2)]
+)
+def test_small_crops_get_more_epochs_and_a_larger_batch(size, epochs, batch):
+    values = chosen(survey(500, sides=(200, 200)), size=size)
+    assert (values["epochs"], values["batch_size"]) == (epochs, batch)
+
+
 @pytest.mark.parametrize(("overlap", "threshold"), [(0, 0.4), (0.41, 0.5), (1, 0.6)])
 def test_nms_spares_the_objects_that_overlap(overlap, threshold):
     assert chosen(survey(overlaps=[0] * 90 + [overlap] * 10))["nms_threshold"] == threshold
