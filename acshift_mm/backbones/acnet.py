@@ -3,7 +3,12 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from torch import nn
+
+from ..errors import InputError
+from ..layers.adaptive import AdaptiveConv2d
 from ..layers.branches import BRANCHES
+from ..layers.same_padding import SameConv2d, SameMaxPool2d
 from ..tree import Settings
 from .adapt import FORM_ARGS, AdaptiveBackbone, Form
 from .family import Family, register_family
@@ -14,7 +19,7 @@ class ACNetResNet(ResNetSkeleton):
     """ACNet. A ResNet checkpoint of the same depth gives the same feature maps, if it has 3×3s.
 
     Args:
-        depth: 18, 34, 50, 60, 101 or 152, or 32 for CIFAR's three stages.
+        depth: 18, 34, 50, 60, 101 or 152, or 32 and 44 for CIFAR's three stages.
         connection: What the importance degrees depend on. ``"dataset"``: nothing. ``"position"``:
             the place in the map. ``"pixel"``: the features there. ``"generalized"``: the same,
             with 1×1 weights only.
@@ -22,6 +27,8 @@ class ACNetResNet(ResNetSkeleton):
         fixed_degrees: Every degree is 1.
         position_encoding: For ``"generalized"``. ``False`` makes its sums averages.
         image_size: For ``"position"``, the size of the training images.
+        same_padding: For ``"position"`` and ``"pixel"``: pad as TensorFlow does, which the
+            authors' weights need.
         **resnet: The arguments of mmdet's and mmpretrain's ``ResNet``, and ``cifar_stem``.
 
     Example:
@@ -39,11 +46,25 @@ class ACNetResNet(ResNetSkeleton):
         fixed_degrees: bool = False,
         position_encoding: bool = True,
         image_size: int | Sequence[int] = 224,
+        same_padding: bool = False,
         **resnet: Any,
     ) -> None:
         form = Form(connection, branches, fixed_degrees, position_encoding, image_size)
         super().__init__(depth, **resnet)
         form.adapt_stages(self)
+        self.same_padding = same_padding
+        if same_padding and connection not in ("position", "pixel"):
+            raise InputError(f"connection={connection!r} cannot apply same_padding=True.")
+        if same_padding:
+            self._pad_as_tensorflow()
+
+    def _pad_as_tensorflow(self) -> None:
+        for layer in self.modules():
+            conv = layer.conv if isinstance(layer, AdaptiveConv2d) else layer
+            if type(conv) is nn.Conv2d and conv.stride[0] > 1 and conv.kernel_size[0] > 1:
+                conv.__class__ = SameConv2d
+        if "maxpool" in self.stem_layers:
+            self.maxpool = SameMaxPool2d()
 
 
 def _block_kind(settings: Settings) -> Hashable:
@@ -72,6 +93,7 @@ register_family(
             **{f"acnet_{name}_r50": dict(depth=50, **args) for name, args in _ABLATIONS.items()},
         },
         arch_args=FORM_ARGS,
+        weight_args=("same_padding",),
         block_kind=_block_kind,
         wrapper=AdaptiveBackbone,
     )

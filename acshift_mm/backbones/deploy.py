@@ -8,6 +8,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.utils import fuse_conv_bn_eval
 
 from ..layers.adaptive import AdaptiveConv2d
+from ..layers.same_padding import SameConv2d
 from ..layers.shift import DepthwiseShift, Shift
 from ..layers.shift_conv import ShiftConv2d
 from ..layers.strided import NarrowConv2d
@@ -25,7 +26,7 @@ class FoldedConv2d(nn.Module):
         return self.conv(x).add_(bias[:, :, None, None])
 
 
-_TAKE_NORMS = (nn.Conv2d, NarrowConv2d, ShiftConv2d, FoldedConv2d)
+_TAKE_NORMS = (nn.Conv2d, NarrowConv2d, SameConv2d, ShiftConv2d, FoldedConv2d)
 
 
 def _fold_degrees(layer: AdaptiveConv2d) -> nn.Module:

@@ -5,10 +5,10 @@ from .skeleton import ResNetSkeleton
 
 
 class PlainResNet(ResNetSkeleton):
-    """ResNet, also at the depths that the libraries lack: 60, and CIFAR's 32.
+    """ResNet, also at the depths that the libraries lack: 60, and CIFAR's 32 and 44.
 
     Args:
-        depth: 18, 32, 34, 50, 60, 101 or 152.
+        depth: 18, 32, 34, 44, 50, 60, 101 or 152.
         **resnet: The arguments of mmdet's and mmpretrain's ``ResNet``, and ``cifar_stem``.
 
     Example:
@@ -23,7 +23,10 @@ RESNET = register_family(
         PlainResNet,
         presets={
             # In mmdet and mmpretrain, the baseline is the library's own class.
-            **{f"resnet{depth}": dict(type="ResNet", depth=depth) for depth in (18, 34, 50, 101)},
+            **{
+                f"resnet{depth}": dict(type="ResNet", depth=depth)
+                for depth in (18, 34, 44, 50, 101)
+            },
             "resnet60": dict(depth=60),
         },
         aliases=("ResNet",),

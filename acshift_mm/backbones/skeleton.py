@@ -18,12 +18,13 @@ from .deploy import fold
 from .family import family_of_module
 from .weights import load_backbone
 
-BASIC_DEPTHS = (18, 32, 34)
-# Blocks per stage. 32 is CIFAR's ResNet, and 60 has the parameters of the ACNet paper's ResNet-60.
+BASIC_DEPTHS = (18, 32, 34, 44)
+# Blocks per stage. 32 and 44 are CIFAR's ResNets. 60 has the parameters of the ACNet paper's.
 DEPTHS = {
     18: (2, 2, 2, 2),
     32: (5, 5, 5),
     34: (3, 4, 6, 3),
+    44: (7, 7, 7),
     50: (3, 4, 6, 3),
     60: (3, 4, 10, 3),
     101: (3, 4, 23, 3),

@@ -14,20 +14,34 @@ from ..checkpoint.match import (
     other_backbones,
     translate_keys,
 )
-from ..checkpoint.read import Checkpoint
+from ..checkpoint.read import Checkpoint, State
 from ..errors import InputError, format_list
 from ..layers.adaptive import AdaptiveConv2d
+from ..layers.local_degrees import PositionConv2d, resized
+from ..tree import Settings
 from ..urls import without_secrets
-from .family import block_kind, family_of, family_of_module
+from .family import PRESETS, block_kind, depth_of, describe, family_of, family_of_module
 
 
 def backbone_in(model: nn.Module) -> nn.Module:
     return next(part for name, part in model.named_modules() if name.split(".")[-1] == "backbone")
 
 
+def padding_error(source: str, trained: Settings) -> InputError:
+    """Return the error for weights that need TensorFlow's padding, in any other network."""
+    name = f"acnet_{trained.get('connection', 'position')}_r{depth_of(trained)}"
+    advice = f"Use --backbone {name}" if name in PRESETS else "Use that backbone"
+    return InputError(
+        f"{source} fits only {describe(trained)}, with TensorFlow's padding. {advice}, in a config "
+        "without groups, DCN or plugins."
+    )
+
+
 def _check_weight_args(backbone: nn.Module, checkpoint: Checkpoint) -> None:
     family = family_of_module(backbone)
     if family is None or family is not family_of(checkpoint.backbone):
+        if checkpoint.backbone.get("same_padding"):
+            raise padding_error(checkpoint.source, checkpoint.backbone)
         return
     trained = family.with_defaults(checkpoint.backbone)
     for name in family.weight_args:
@@ -46,6 +60,14 @@ def _needs_distillation(backbone: nn.Module) -> bool:
     return bool(block_kind(dict(known, type=family.name)))
 
 
+def _resize_logits(backbone: nn.Module, state: State) -> None:
+    """Fit the position form's logits to maps of another size, as after another stride."""
+    for name, layer in backbone.named_modules():
+        logits = state.get(f"{name}.logits")
+        if isinstance(layer, PositionConv2d) and logits is not None and logits.ndim == 3:
+            state[f"{name}.logits"] = resized(logits, layer.logits.shape[1:])
+
+
 def load_backbone(backbone: nn.Module, checkpoint: Checkpoint, prefix: str | None = None) -> None:
     """Load all that a ResNet has, and report the rest. Nothing is loaded if anything misfits."""
     _check_weight_args(backbone, checkpoint)
@@ -57,6 +79,7 @@ def load_backbone(backbone: nn.Module, checkpoint: Checkpoint, prefix: str | Non
     unused += [key for key in state if key == "conv1.bias" and key not in own]
     for key in unused:
         del state[key]
+    _resize_logits(backbone, state)
 
     problems = []
     if wrong := misfits(state, own):

@@ -10,6 +10,7 @@ from urllib.parse import unquote, urlparse
 import torch
 
 from ..errors import InputError, first_line
+from .tensorflow_files import refuse_tensorflow
 
 # What a folder or a repository stands for.
 WEIGHTS_FILE = "model.safetensors"
@@ -66,6 +67,8 @@ def fetch(source: str | Path) -> Path:
     scheme, separator, name = str(source).partition("://")
     if not separator:
         path = Path(source).expanduser()
+        if not (path / WEIGHTS_FILE).is_file():
+            refuse_tensorflow(path)
         if not (path := path / WEIGHTS_FILE if path.is_dir() else path).is_file():
             raise InputError(f"There is no checkpoint file at {path}.")
         return path

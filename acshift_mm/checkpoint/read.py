@@ -1,5 +1,6 @@
 """Read a checkpoint of any origin into one shape, without running code from it."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from ..tree import Settings
 from .fetch import fetch
 from .header import from_header
 from .networks import main_key, state_dicts, tensors_in
+from .tensorpack import PREPROCESSING, is_tensorpack, read_tensorpack
 
 FORMAT_VERSION = 1
 # What we record in a checkpoint stands under checkpoint["meta"][META_KEY].
@@ -51,6 +53,10 @@ class Checkpoint:
 
 
 def _load(path: Path) -> object:
+    if is_tensorpack(path):
+        state, backbone = read_tensorpack(path)
+        record = dict(backbone=backbone, preprocessing=deepcopy(PREPROCESSING))
+        return dict(state_dict=state, meta={META_KEY: record})
     with path.open("rb") as file:
         is_safetensors = file.read(9)[8:] == b"{"
     if not is_safetensors:
@@ -86,6 +92,8 @@ def read_checkpoint(source: str | Path) -> Checkpoint:
         raise InputError(f"{source} is {_WITHOUT_WEIGHTS[path.suffix.lower()]}")
     try:
         loaded = _load(path)
+    except InputError:
+        raise
     except Exception as error:  # A damaged file can fail at any depth of the reader.
         reason = first_line(error).partition(". ")[0] or "it ends early"
         raise InputError(

@@ -19,6 +19,7 @@ from ..saved.vetting import UnlistedError
 from ..tree import Settings
 from .auto import ANCHORS, inherit, refuse_open_outputs
 from .editor import ConfigEditor
+from .geometry import follow_geometry, geometry_of
 from .loading import apply_options, load_config, path_of, task_name
 from .preprocessing import set_preprocessing
 from .swap import carries_over, drop_groups, replace_backbone
@@ -128,6 +129,7 @@ def follow_network(editor: ConfigEditor, saved: SavedModel) -> None:
             _refuse_typed_backbone(editor, saved, trained)
         if "groups" in editor.backbone and "groups" not in recorded:
             drop_groups(editor, f"{source} has none")
+        follow_geometry(editor, source, geometry_of(saved))
     elif is_adaptive:
         connection = str(recorded.get("connection", "dataset"))
         replace_backbone(editor, dict(type=AdaptiveCNN.__name__, connection=connection))

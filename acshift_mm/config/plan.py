@@ -183,6 +183,11 @@ def choose_backbone(editor: ConfigEditor, job: Job) -> None:
         editor.note(random_start_note(editor.backbone))
 
 
+def _as_preset(backbone: Settings) -> Settings:
+    """Return what ``--backbone`` says of a network. The position form's size follows weights."""
+    return {key: value for key, value in architecture(backbone).items() if key != "image_size"}
+
+
 def _follow(editor: ConfigEditor, job: Job, saved: SavedModel, resuming: bool) -> None:
     if job.backbone_weights and not resuming:
         raise InputError(
@@ -190,12 +195,12 @@ def _follow(editor: ConfigEditor, job: Job, saved: SavedModel, resuming: bool) -
         )
     if job.backbone:
         replace_backbone(editor, target_of(editor, job.backbone))
-    asked, listed = architecture(editor.backbone), len(editor.changes)
+    asked, listed = _as_preset(editor.backbone), len(editor.changes)
     if job.training and not resuming:
         follow_network(editor, saved)
     else:
         follow_outputs(editor, saved, resuming)
-    if job.backbone and asked != architecture(trained := editor.backbone):
+    if job.backbone and asked != _as_preset(trained := editor.backbone):
         # Plain convolutions give the same outputs in adaptive layers.
         fits = family_of(trained) is RESNET and weights_fit(asked, trained)
         if resuming or not (fits or asked["type"] == AdaptiveCNN.__name__):

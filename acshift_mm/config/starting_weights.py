@@ -15,10 +15,12 @@ from ..checkpoint.known_weights import (
 )
 from ..checkpoint.match import backbone_state
 from ..checkpoint.read import Checkpoint
+from ..checkpoint.tensorpack import is_tensorpack
 from ..errors import InputError
 from ..saved.model import SavedModel
 from ..tree import Settings
 from .editor import ConfigEditor
+from .geometry import follow_geometry, geometry_of
 from .library import library_defaults
 from .loading import backbone_owner, path_of
 from .preprocessing import preprocessing_of, preprocessing_options, set_preprocessing
@@ -91,6 +93,27 @@ def read_weights(editor: ConfigEditor, source: str) -> Checkpoint:
     return _read(editor, source).checkpoint
 
 
+def _linear_head(cfg: Config) -> Settings:
+    head = cfg.model.get("head")
+    return head if isinstance(head, dict) and type_name(head) == "LinearClsHead" else {}
+
+
+def _start_head(editor: ConfigEditor, saved: SavedModel) -> None:
+    """Start a classifier's head from the ACNet authors' file too, if it has as many classes."""
+    if not (is_tensorpack(saved.checkpoint.path) and (head := _linear_head(editor.cfg))):
+        return
+    shape = (head.get("num_classes"), head.get("in_channels"))
+    if saved.checkpoint.state_dict["head.fc.weight"].shape == shape:
+        start = dict(type="Pretrained", checkpoint=saved.source, prefix="head.")
+        editor.set(head, "init_cfg", start)
+
+
+def drop_authors_head(cfg: Config) -> None:
+    """Undo ``_start_head``, for other weights or other classes."""
+    if is_tensorpack(weights_of(head := _linear_head(cfg)) or ""):
+        head.pop("init_cfg", None)
+
+
 def set_weights(editor: ConfigEditor, source: str | None) -> None:
     """Start the backbone from ``source`` with its preprocessing, or unfrozen from nothing."""
     backbone = editor.backbone
@@ -100,6 +123,7 @@ def set_weights(editor: ConfigEditor, source: str | None) -> None:
             f"{setting} would overwrite the backbone's starting weights. Leave those out, or add "
             f"--cfg-options {setting}=None"
         )
+    drop_authors_head(editor.cfg)
     if source is None or source.lower() == "none":
         editor.set(backbone, "init_cfg", None)
         unfrozen: Settings = dict(frozen_stages=-1, norm_eval=False)
@@ -117,8 +141,12 @@ def set_weights(editor: ConfigEditor, source: str | None) -> None:
         return
     if not editor.cfg.get("keep_preprocessing"):
         set_preprocessing(editor, facts.preprocessing)
-    if backbone.get("style", "pytorch") != facts.style:
-        editor.set(backbone, "style", facts.style, "as the weights were trained")
+    if known_weights(source):
+        follow_geometry(editor, source, dict(style=facts.style))
+        return
+    saved = _read(editor, source)
+    follow_geometry(editor, source, geometry_of(saved))
+    _start_head(editor, saved)
 
 
 def check_start(editor: ConfigEditor) -> None:

@@ -84,6 +84,8 @@ def _carried_over(cfg: Config, old: Settings, new: Settings) -> Settings:
     if not is_ours(new) and (kind == "ResNet_CIFAR" or kept.get("cifar_stem")):
         new["type"] = RESNET.name
     _fit_extras(kind, library_of(cfg, old) or "mmdet", new, kept)
+    if new.get("connection") != old.get("connection"):
+        kept.pop("same_padding", None)
     # The old backbone's defaults are written out, because the new type may have others.
     defaults = dict(norm_eval=False) | library_defaults(cfg, old)
     if "out_indices" in defaults:

@@ -15,8 +15,6 @@ from ..tree import Settings
 _COEFFICIENTS = (3.4445, -4.775, 2.0315)
 # Five are usual. Three cost a CPU less.
 _ROUNDS = 3
-# Layers with fewer filters or inputs give outputs or read pixels, and are left to Adam.
-_NARROWEST = 32
 
 
 def orthogonalize(matrix: Tensor) -> Tensor:
@@ -79,6 +77,8 @@ class MuonAdamW(torch.optim.AdamW):
         weight_decay: Decoupled, for both.
         muon_factor: Muon's rate is this many times its group's ``lr``.
         momentum: Muon's.
+        narrowest: Layers with fewer filters or inputs give outputs or read pixels, and are left to
+            AdamW.
     """
 
     def __init__(
@@ -88,9 +88,10 @@ class MuonAdamW(torch.optim.AdamW):
         weight_decay: float = 0.05,
         muon_factor: float = 10.0,
         momentum: float = 0.9,
+        narrowest: int = 32,
     ) -> None:
         super().__init__(params, lr, weight_decay=weight_decay)
-        self.muon_factor, self.momentum = muon_factor, momentum
+        self.muon_factor, self.momentum, self.narrowest = muon_factor, momentum, narrowest
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -98,7 +99,8 @@ class MuonAdamW(torch.optim.AdamW):
         for group in (group for group in self.param_groups if group.get("muon", True)):
             rate = group["lr"] * self.muon_factor
             for weight in group["params"]:
-                if weight.grad is None or weight.ndim < 2 or min(weight.shape[:2]) < _NARROWEST:
+                is_hidden = weight.ndim > 1 and min(weight.shape[:2]) >= self.narrowest
+                if weight.grad is None or not is_hidden:
                     continue
                 state = self.state[weight]
                 state.setdefault("step", torch.zeros(()))  # AdamW loads no state without it.

@@ -211,6 +211,9 @@ class SafeRunner(Runner):
         weights = plan.backbone_weights() if plan and plan.backbone_weights else None
         if (self.saved or weights) and pretrained_entry(getattr(backbone, "init_cfg", None)):
             backbone.init_cfg = None
+        head = getattr(self.bare_model, "head", None)
+        if self.saved and isinstance(head, BaseModule) and pretrained_entry(head.init_cfg):
+            head.init_cfg = None
         with paired_initialization(self.bare_model, self.seed):
             super()._init_model_weights()
         if plan and weights:

@@ -9,7 +9,9 @@ from torch import Tensor, nn
 
 from ..eager import fx_leaf, has_global_hooks, is_eager, is_hooked
 from .branches import BRANCHES, AdaptiveLayer
+from .broadcast import at_every_pixel, pixel_sum
 from .fused_adaptive import DEVICES, Geometry, Weights, fused_adaptive
+from .same_padding import SameConv2d
 from .strided import strided_pointwise
 
 
@@ -85,7 +87,7 @@ class AdaptiveConv2d(AdaptiveLayer):
             if f"{prefix}weight" in state and f"{prefix}gain" not in state:
                 self.restart()
 
-    def _self(self, x: Tensor) -> Tensor:
+    def _self(self, x: Tensor, degree: Tensor | None = None) -> Tensor:
         """Compute the self branch, a 1×1 convolution of the pixel under the 3×3's centre tap."""
         conv = self.conv
         if is_plain(conv):
@@ -94,17 +96,18 @@ class AdaptiveConv2d(AdaptiveLayer):
             pads = zip(conv._reversed_padding_repeated_twice, reach, strict=True)
             margins = [pad - step for pad, step in pads]
             x = F.pad(x, margins) if any(margins) else x
-        kernel = (self.gain[:, None] * self.self_weight)[:, :, None, None]
+        gain = self.gain if degree is None else degree * self.gain
+        kernel = (gain[:, None] * self.self_weight)[:, :, None, None]
         return strided_pointwise(x, kernel, None, conv.stride, conv.groups)
 
     def _local(self, x: Tensor) -> Tensor:
         conv = self.conv
-        return conv._conv_forward(x, self.weight, self.bias) if is_plain(conv) else conv(x)
+        takes_weights = is_plain(conv) or isinstance(conv, SameConv2d)
+        return conv._conv_forward(x, self.weight, self.bias) if takes_weights else conv(x)
 
     def _global(self, x: Tensor) -> Tensor:
         # The gradient of a sum is a view, where that of a mean would fill a whole map.
-        total = x.sum((2, 3), dtype=torch.promote_types(x.dtype, torch.float32))
-        mean = (total / (x.shape[2] * x.shape[3])).to(x.dtype)
+        mean = (pixel_sum(x) / (x.shape[2] * x.shape[3])).to(x.dtype)
         hidden = F.relu(self.global_in(mean / self.input_scale))
         return (self.global_out(hidden) * (self.gain * self.input_scale))[:, :, None, None]
 
@@ -129,9 +132,9 @@ class AdaptiveConv2d(AdaptiveLayer):
         return "local" in self.branches and is_plain(self.conv)
 
     def _fusable_weights(self) -> Weights | None:
-        """Return weights to fuse, or None. That needs three branches, learned degrees, no bias."""
-        conv, logits = self.conv, self.logits
-        if self.branches != BRANCHES or logits is None or self.bias is not None:
+        """Return weights to fuse, or None. That needs three branches, a square and no bias."""
+        conv = self.conv
+        if self.branches != BRANCHES or self.bias is not None:
             return None
         square, zeros = self.in_channels == self.out_channels, conv.padding_mode == "zeros"
         if not (square and zeros) or isinstance(conv.padding, str) or has_global_hooks():
@@ -139,21 +142,25 @@ class AdaptiveConv2d(AdaptiveLayer):
         first, second = linears = self.global_in, self.global_out
         if any(type(linear) is not nn.Linear or is_hooked(linear) for linear in linears):
             return None
+        logits = self.gain.new_zeros(len(BRANCHES)) if self.logits is None else self.logits
         far = first.weight, first.bias, second.weight, second.bias
         return Weights(self.weight, self.self_weight, logits, *far, self.gain, self.input_scale)
 
     @fx_leaf
     def forward(self, x: Tensor, *more: Any) -> Tensor:
-        if not self.folds:
+        if "local" in self.branches and not self.folds:
             return super().forward(x)
         conv = self.conv
         if is_eager(x) and x.device.type in DEVICES and (weights := self._fusable_weights()):
             geometry = Geometry(conv.stride, conv.padding, conv.dilation, conv.groups)
             return fused_adaptive(x, geometry, weights)
         degrees = self.degrees({})
-        y = conv._conv_forward(x, *self.folded(degrees))
+        if "local" in self.branches:
+            y = conv._conv_forward(x, *self.folded(degrees))
+        else:
+            y = self._self(x, degrees["self"])
         if "global" in self.branches:
-            y = y.add_((degrees["global"] * self._global(x)).to(y.dtype))
+            y = y.add_(at_every_pixel(degrees["global"] * self._global(x)[:, :, 0, 0], y))
         return y
 
     def extra_repr(self) -> str:

@@ -19,6 +19,7 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
 from ..eager import is_eager, on_accelerator
+from .broadcast import at_every_pixel, pixel_sum
 
 aten = torch.ops.aten
 # Folded kernels would add 5% to ResNet-50's training memory, most of it in the three largest.
@@ -92,11 +93,17 @@ def _forward(x: Tensor, geometry: Geometry, w: Weights) -> tuple[Tensor, tuple[T
         kernel = _fold(w, shares, units)
         mean, hidden = inputs = w.first.new_empty(2, *x.shape[:2])
         biases = torch._foreach_mul([w.first_bias, w.second_bias], w.input_scale)
-        torch.mean(x, (2, 3), dtype=mean.dtype, out=mean)
+        if on_accelerator(x):
+            torch.mean(x, (2, 3), dtype=mean.dtype, out=mean)
+        else:
+            torch.div(pixel_sum(x), x.shape[2] * x.shape[3], out=mean)
         torch.addmm(biases[0], mean, w.first.T, out=hidden).relu_()
         far = torch.addmm(biases[1], hidden, w.second.T)
     y = F.conv2d(x, kernel, None, *geometry)
-    y.addcmul_(far.to(y.dtype)[:, :, None, None], units[2].to(y.dtype)[:, None, None])
+    if on_accelerator(x):
+        y.addcmul_(at_every_pixel(far, y), units[2].to(y.dtype)[:, None, None])
+    else:
+        y.add_(at_every_pixel(far * units[2], y))
     return y, (shares, units, inputs, far, kernel)
 
 
@@ -106,7 +113,7 @@ def _backward(
     shares, units, inputs, far, *kernel = held
     folded = (kernel[0] if kernel else _fold(w, shares, units)).to(grad.dtype)
     shape, wanted = (*geometry[:3], False, (0, 0), geometry.groups), (x.requires_grad, True, False)
-    grad_x, local, _ = aten.convolution_backward(
+    grad_x, local, _ = aten.convolution_backward.default(
         grad, x.to(grad.dtype), folded, None, *shape, wanted
     )
     local = local.to(w.local.dtype)
@@ -117,11 +124,11 @@ def _backward(
     # The gradients of the two Linears' outputs.
     outputs = torch.empty_like(inputs)
     of_hidden, of_far = outputs
-    torch.sum(grad, (2, 3), dtype=of_far.dtype, out=of_far).mul_(units[2])
-    aten.threshold_backward(of_far @ w.second, inputs[1], 0, grad_input=of_hidden)
+    torch.mul(pixel_sum(grad), units[2], out=of_far)
+    aten.threshold_backward.grad_input(of_far @ w.second, inputs[1], 0, grad_input=of_hidden)
     if grad_x is not None:
-        of_mean = (of_hidden @ w.first).to(grad_x.dtype)
-        grad_x.add_(of_mean[:, :, None, None], alpha=1 / (x.shape[2] * x.shape[3]))
+        of_mean = at_every_pixel(of_hidden @ w.first, grad_x)
+        grad_x.add_(of_mean, alpha=1 / (x.shape[2] * x.shape[3]))
     outputs = outputs.transpose(1, 2)
     first, second = torch.bmm(outputs, inputs)
     first_bias, second_bias = torch.bmm(outputs, w.input_scale.expand(2, len(x), 1))[:, :, 0]

@@ -12,6 +12,10 @@ from .adaptive import AdaptiveConv2d
 from .branches import AdaptiveLayer
 
 
+def resized(logits: Tensor, size: Sequence[int]) -> Tensor:
+    return F.interpolate(logits[None], size, mode="bilinear", align_corners=False)[0]
+
+
 class PositionConv2d(AdaptiveConv2d):
     """ACNet's layer with a logit per branch and output position, resized for other map sizes."""
 
@@ -24,8 +28,7 @@ class PositionConv2d(AdaptiveConv2d):
         self.logits = nn.Parameter(torch.zeros(len(self.branches), *size))
 
     def degrees(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        size = outputs[self.branches[0]].shape[2:]
-        logits = F.interpolate(self.logits[None], size, mode="bilinear", align_corners=False)[0]
+        logits = resized(self.logits, outputs[self.branches[0]].shape[2:])
         return dict(zip(self.branches, len(self.branches) * logits.softmax(0), strict=True))
 
     forward = AdaptiveLayer.forward

@@ -8,7 +8,7 @@ from acshift_mm.backbones.block import conv
 from acshift_mm.layers import fused_adaptive
 from acshift_mm.layers.adaptive import AdaptiveConv2d
 from acshift_mm.layers.branches import AdaptiveLayer
-from tests.helpers import awake
+from tests.helpers import awake, relative_error
 
 small = st.integers(1, 5)
 
@@ -42,6 +42,21 @@ def test_values_and_gradients_equal_three_branches(inputs, outputs, stride, dila
     torch.testing.assert_close(
         torch.autograd.grad(actual, leaves, grad), torch.autograd.grad(expected, leaves, grad)
     )
+
+
+@given(st.sampled_from([16, 32]), st.sampled_from([16, 32]), small, st.booleans())
+def test_bfloat16_is_near_three_branches(inputs, outputs, width, channels_last):
+    layer = awake(AdaptiveConv2d(conv(inputs, outputs, 3)))
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    x = torch.randn(3, inputs, 4, width).bfloat16().to(memory_format=layout).requires_grad_()
+    with torch.no_grad():
+        layer.global_in.bias += 5  # Rounding would put some units on the ReLU's other side.
+    with torch.autocast("cpu"):
+        actual = layer.to(memory_format=layout)(x)
+    expected, grad = sum(branches(layer, x.float())), 1 + torch.randn_like(actual)
+    leaves = [x, layer.weight, layer.self_weight, layer.global_in.weight, layer.global_out.weight]
+    results = [[y, *torch.autograd.grad(y, leaves, grad.to(y))] for y in (actual, expected)]
+    assert relative_error(*results) < 0.02
 
 
 def test_a_fresh_layer_is_its_convolution():

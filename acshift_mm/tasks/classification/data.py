@@ -9,6 +9,7 @@ from mmpretrain.registry import DATASETS
 
 from ...config.pipelines import classes_of_dataset, listed_classes, loader_in, loops_of, metainfo_of
 from ...config.plan import Plan
+from ...config.starting_weights import drop_authors_head
 from ...data.class_names import lacking, name_key, numbered, same_classes, union
 from ...data.image_check import check_images, sample_of
 from ...data.image_loader import is_loading_step
@@ -26,6 +27,8 @@ def head_size(model: ConfigDict) -> int:
 
 
 def size_head(cfg: Config, count: int) -> None:
+    if count != head_size(cfg.model):
+        drop_authors_head(cfg)
     for node in dicts_in([cfg.model, cfg.get("data_preprocessor")], skip=("backbone",)):
         if "num_classes" in node:
             node.num_classes = count

@@ -19,6 +19,8 @@ from .labelled import Labelled
 from .sources import read_source
 
 CIFAR_SIZE = (32, 32)
+# 200 MB for each data worker.
+_MOST_CACHED = 60_000
 _BASE_ARGS = ("classes", "metainfo", "indices", "test_mode", "lazy_init", "serialize_data")
 # Pairs of what a source calls a class, or its index there, and what the model calls it.
 Aliases = Iterable[Sequence[str]]
@@ -29,6 +31,20 @@ def _load_as_cifar(item: Settings) -> Settings:
     pixels = item["img"] if "img" in item else to_bgr(read_image(item["img_path"]))
     pixels = mmcv.imresize(pixels, CIFAR_SIZE, interpolation="area")[..., ::-1].copy()
     return item | dict(img=pixels, img_shape=CIFAR_SIZE, ori_shape=CIFAR_SIZE)
+
+
+class _CachedCifarLoader:
+    """``_load_as_cifar``, which decodes each file once. That is most of the time of loading."""
+
+    def __init__(self) -> None:
+        self.decoded: dict[str, np.ndarray] = {}
+
+    def __call__(self, item: Settings) -> Settings:
+        if (pixels := self.decoded.get(item["img_path"])) is None:
+            pixels = _load_as_cifar(item)["img"]
+            if len(self.decoded) < _MOST_CACHED:
+                self.decoded[item["img_path"]] = pixels
+        return item | dict(img=pixels.copy(), img_shape=CIFAR_SIZE, ori_shape=CIFAR_SIZE)
 
 
 def has_loading(pipeline: Sequence[Settings]) -> bool:
@@ -109,6 +125,8 @@ class LabelledImages(BaseDataset):
         # A saved config may also hold the file arguments of the data set that this one replaced.
         kept = {name: arguments[name] for name in _BASE_ARGS if name in arguments}
         steps = with_loading(pipeline, self.arrays is not None)
+        if self.arrays is None and not has_loading(pipeline):
+            steps[0] = _CachedCifarLoader()
         super().__init__(ann_file="", pipeline=steps, **kept)
 
     def load_data_list(self) -> list[Settings]:

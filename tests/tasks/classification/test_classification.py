@@ -32,6 +32,15 @@ def items(root, pipeline=()):
     return sorted((item["gt_label"], item["img"].tolist()) for item in dataset)
 
 
+def test_a_cifar_pipeline_decodes_each_file_once(root):
+    dataset = LabelledImages(str(root / "val"), "val", [], classes=CLASSES)
+    expected = np.array(Image.open(path := root / "val/checks/000.png"))
+    for _ in range(2):
+        assert np.array_equal(pixels := dataset[0]["img"], expected)
+        pixels[:] = 0  # As a transform may.
+        path.write_bytes(b"")
+
+
 def test_untidy_folders_give_the_right_labels(root, patterns):
     shutil.rmtree(root / "val/checks")
     (root / "val/rings").rename(root / "val/Rings")
@@ -132,7 +141,8 @@ def test_the_model_index_lists_every_config():
 def test_shipped_configs_build_with_their_recipe(name):
     with torch.device("cpu" if name.startswith("resnet") else "meta"):
         model = mmpretrain.get_model(name)
-        classes = {"in1k": 1000, "cifar10": 10, "cifar100": 100}[name.rpartition("_")[2]]
+        data = name.removesuffix("_short").rpartition("_")[2]
+        classes = {"in1k": 1000, "cifar10": 10, "cifar100": 100}[data]
         assert model(torch.empty(1, 3, 32, 32)).shape == (1, classes)
     if name.startswith("shift") and classes == 1000:
         decay = model._config.optim_wrapper.optimizer.weight_decay
