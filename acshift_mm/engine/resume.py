@@ -62,7 +62,10 @@ def check_changes(runner: Runner, plan: Plan, saved: SavedModel) -> list[Differe
         said = f"{checkpoint.source} was trained with {change}."
         kinds = {type(change.before), type(change.now)}
         if (optimizer and kinds & {str, bool}) or _follows_scores(runner):
-            raise InputError(f"{said} That cannot change within a run. {fine_tune(checkpoint)}")
+            raise InputError(
+                f"{said} That cannot change within a run: resume with the config that is saved in "
+                f"its work directory. {fine_tune(checkpoint)}"
+            )
         if not change.is_under(*asked):
             raise InputError(
                 f"{said} To resume, say which you mean with --cfg-options {change.key}=VALUE"

@@ -17,6 +17,13 @@ model = dict(
 train_dataloader = dict(batch_size=128)
 val_dataloader = dict(batch_size=128)
 test_dataloader = val_dataloader
+# As in the ACNet authors' code: Nesterov momentum, and decay on weights only.
+optim_wrapper = dict(
+    optimizer=dict(nesterov=True),
+    paramwise_cfg=dict(
+        norm_decay_mult=0.0, bias_decay_mult=0.0, custom_keys=dict(logits=dict(decay_mult=0.0))
+    ),
+)
 auto_scale_lr = dict(enable=True, base_batch_size=128)
 # Where several GPUs would exceed the total, each takes its share of it.
 recipe_batch = dict(per_gpu=128, total=128)
