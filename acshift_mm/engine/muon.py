@@ -2,7 +2,8 @@
 bfloat16, which is slow on a CPU without instructions for it.
 """
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 import torch
 from mmengine.registry import OPTIMIZERS
@@ -15,35 +16,46 @@ from ..tree import Settings
 _COEFFICIENTS = (3.4445, -4.775, 2.0315)
 # Five are usual. Three cost a CPU less.
 _ROUNDS = 3
+# Up to this many weights, calling the operators costs more than their arithmetic. Such layers of
+# one shape take their step together.
+_MOST_TO_STACK = 2**16
+
+State = Mapping[Tensor, dict[str, Tensor]]
 
 
-def orthogonalize(matrix: Tensor) -> Tensor:
-    """Return a matrix with the same singular vectors, and singular values near 1 unless tiny.
+def orthogonalize(matrices: Tensor) -> Tensor:
+    """Return matrices with the same singular vectors, and singular values near 1 unless tiny.
 
-    A tall matrix is scaled so that its rows have a length of about 1, as a wide one's do.
+    It takes one or a stack. A tall one is scaled so that its rows have a length of about 1, as a
+    wide one's do.
     """
-    rows, columns = matrix.shape
+    rows, columns = matrices.shape[-2:]
     if rows > columns:
-        return orthogonalize(matrix.T).T * (rows / columns) ** 0.5
+        return orthogonalize(matrices.mT).mT * (rows / columns) ** 0.5
     linear, cubic, quintic = _COEFFICIENTS
-    matrix = matrix / (matrix.norm() + 1e-12)
+    add_product = torch.addmm if matrices.ndim == 2 else torch.baddbmm
+    matrices = matrices / (matrices.norm(dim=(-2, -1), keepdim=True) + 1e-12)
     for _ in range(_ROUNDS):
-        gram = matrix @ matrix.T
-        factor = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
-        matrix = torch.addmm(matrix, factor, matrix, beta=linear)
-    return matrix
+        gram = matrices @ matrices.mT
+        factor = add_product(gram, gram, gram, beta=cubic, alpha=quintic)
+        matrices = add_product(matrices, factor, matrices, beta=linear)
+    return matrices
 
 
-def _direction(
-    weight: Tensor, grad: Tensor, state: dict[str, Tensor], momentum: float, dtype: torch.dtype
-) -> Tensor:
-    """Update the momentum in ``state``, and return the direction of the weight's next step."""
-    if "momentum" not in state:
-        state["momentum"] = torch.zeros_like(weight)
-    state["momentum"].lerp_(grad, 1 - momentum)
+def _directions(
+    weights: Sequence[Tensor], state: State, momentum: float, dtype: torch.dtype
+) -> Sequence[Tensor]:
+    """Update the momenta in ``state``, and return the next steps of weights of one shape."""
+    grads = [weight.grad for weight in weights if weight.grad is not None]
+    for weight in weights:
+        if "momentum" not in state[weight]:
+            state[weight]["momentum"] = torch.zeros_like(weight)
+    momenta = [state[weight]["momentum"] for weight in weights]
+    torch._foreach_lerp_(momenta, grads, 1 - momentum)
     # With channels last, as the weights are stored, this needs no copy.
-    ahead = grad.lerp(state["momentum"], momentum).movedim(1, -1)
-    return orthogonalize(ahead.flatten(1).to(dtype)).reshape(ahead.shape).movedim(-1, 1)
+    ahead = [each.movedim(1, -1) for each in torch._foreach_lerp(grads, momenta, momentum)]
+    matrices = ahead[0].flatten(1) if len(ahead) == 1 else torch.stack(ahead).flatten(2)
+    return orthogonalize(matrices.to(dtype)).reshape(-1, *ahead[0].shape).movedim(-1, 2).unbind()
 
 
 def _descend(weight: Tensor, direction: Tensor, rate: float, decay: float) -> None:
@@ -60,8 +72,7 @@ class Muon(torch.optim.Optimizer):
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
             for weight in (each for each in group["params"] if each.grad is not None):
-                state, momentum = self.state[weight], group["momentum"]
-                update = _direction(weight, weight.grad, state, momentum, weight.dtype)
+                (update,) = _directions([weight], self.state, group["momentum"], weight.dtype)
                 _descend(weight, update, group["lr"], group["weight_decay"])
 
 
@@ -93,19 +104,27 @@ class MuonAdamW(torch.optim.AdamW):
         super().__init__(params, lr, weight_decay=weight_decay)
         self.muon_factor, self.momentum, self.narrowest = muon_factor, momentum, narrowest
 
+    def _hidden_layers(self) -> Iterable[dict[Tensor, Settings]]:
+        """Return Muon's weights with their groups, in sets that take their step together."""
+        alike: dict[Hashable, dict[Tensor, Settings]] = defaultdict(dict)
+        for group in (group for group in self.param_groups if group.get("muon", True)):
+            for weight in group["params"]:
+                is_hidden = weight.ndim > 1 and min(weight.shape[:2]) >= self.narrowest
+                if is_hidden and weight.grad is not None:
+                    kind = (weight.shape, weight.dtype, weight.device)
+                    alike[kind if weight.numel() <= _MOST_TO_STACK else id(weight)][weight] = group
+        return alike.values()
+
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         narrow_on_cpu = cpu_has_bfloat16()
-        for group in (group for group in self.param_groups if group.get("muon", True)):
-            rate = group["lr"] * self.muon_factor
-            for weight in group["params"]:
-                is_hidden = weight.ndim > 1 and min(weight.shape[:2]) >= self.narrowest
-                if weight.grad is None or not is_hidden:
-                    continue
-                state = self.state[weight]
-                state.setdefault("step", torch.zeros(()))  # AdamW loads no state without it.
-                dtype = torch.bfloat16 if weight.is_cpu and narrow_on_cpu else weight.dtype
-                update = _direction(weight, weight.grad, state, self.momentum, dtype)
-                _descend(weight, update, rate, group["weight_decay"])
-                weight.grad = None  # So that AdamW skips it.
+        for groups in self._hidden_layers():
+            first, *_ = weights = list(groups)
+            dtype = torch.bfloat16 if first.is_cpu and narrow_on_cpu else first.dtype
+            updates = _directions(weights, self.state, self.momentum, dtype)
+            for (weight, group), update in zip(groups.items(), updates, strict=True):
+                _descend(weight, update, group["lr"] * self.muon_factor, group["weight_decay"])
+                # AdamW loads no state without a step, and skips a weight without a gradient.
+                self.state[weight].setdefault("step", torch.zeros(()))
+                weight.grad = None
         super().step()

@@ -9,10 +9,12 @@ Models:
   - {Name: acnet_pixel_r50_in1k, Config: acnet_pixel_r50_in1k.py, In Collection: acshift-mm}
   - {Name: acnet_position_r50_in1k, Config: acnet_position_r50_in1k.py, In Collection: acshift-mm}
   - {Name: acnet_r32_cifar10, Config: acnet_r32_cifar10.py, In Collection: acshift-mm}
+  - {Name: acnet_r32_cifar10_short, Config: acnet_r32_cifar10_short.py, In Collection: acshift-mm}
   - {Name: acnet_r50_in1k, Config: acnet_r50_in1k.py, In Collection: acshift-mm}
   - {Name: resnet101_cifar100, Config: resnet101_cifar100.py, In Collection: acshift-mm}
   - {Name: resnet101_in1k, Config: resnet101_in1k.py, In Collection: acshift-mm}
   - {Name: resnet32_cifar10, Config: resnet32_cifar10.py, In Collection: acshift-mm}
+  - {Name: resnet32_cifar10_short, Config: resnet32_cifar10_short.py, In Collection: acshift-mm}
   - {Name: resnet50_in1k, Config: resnet50_in1k.py, In Collection: acshift-mm}
   - {Name: resnet60_in1k, Config: resnet60_in1k.py, In Collection: acshift-mm}
   - {Name: shift4c_flat35_cifar100, Config: shift4c_flat35_cifar100.py, In Collection: acshift-mm}

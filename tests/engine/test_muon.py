@@ -46,6 +46,24 @@ def test_filters_move_as_pytorchs_muon_moves_their_matrix(shape, layout, decay):
     assert (filters - start).abs().max() > 0.1
 
 
+def test_layers_that_step_together_move_as_each_does_alone(monkeypatch):
+    monkeypatch.setattr(muon, "cpu_has_bfloat16", lambda: False)
+    start = [torch.randn(shape) for shape in [(8, 4, 3, 3), (8, 4), (8, 4, 3, 3), (8, 4)]]
+    ours, theirs = ([each.clone().requires_grad_() for each in start] for _ in range(2))
+    groups = [dict(params=[each], lr=0.01 * n) for n, each in enumerate(ours, 1)]
+    together = muon.MuonAdamW(groups, weight_decay=0.3, muon_factor=1, narrowest=4)
+    alone = muon.Muon(
+        [dict(params=[each], lr=0.01 * n, weight_decay=0.3) for n, each in enumerate(theirs, 1)]
+    )
+    for _ in range(3):
+        for power, (one, other) in enumerate(zip(ours, theirs, strict=True)):
+            one.grad = 10**power * torch.randn_like(one)
+            other.grad = one.grad.clone()
+        together.step()
+        alone.step()
+    torch.testing.assert_close(ours, theirs)
+
+
 def test_hidden_layers_go_to_muon_and_the_rest_to_adamw(monkeypatch):
     monkeypatch.setattr(muon, "cpu_has_bfloat16", lambda: False)
     start = [torch.randn(shape) for shape in [(32, 32, 3, 3), (32,), (4, 64), (32, 32)]]
