@@ -42,6 +42,8 @@ lint: .venv/installed
 	$(BIN)/pip install --no-compile -e ".[all,dev]"
 	$(BIN)/python -c "import cv2" 2>/dev/null || { $(BIN)/pip uninstall -y opencv-python && \
 		$(BIN)/pip install --force-reinstall --no-deps opencv-python-headless; }
+	# Its first import writes a cache, which a second test worker could read half written.
+	$(BIN)/python -c "import yapf"
 	touch $@
 
 # What most mmdet users have: PyTorch 2.1 with compiled mmcv. We go in without an extra.
