@@ -71,6 +71,8 @@ test_dataloader = val_dataloader
 TINY_CLASSIFIER = f"""
 _base_ = {str(ROOT / "configs/classification/acnet_r32_cifar10.py")!r}
 model = dict(backbone=dict(base_channels=4, connection="pixel"), head=dict(in_channels=16))
+sgd = dict(type="SGD", lr=0.1, momentum=0.9, weight_decay=1e-4)
+optim_wrapper = dict(_delete_=True, optimizer=sgd)
 train_dataloader = dict(batch_size=12, num_workers=0)
 val_dataloader = dict(num_workers=0)
 test_dataloader = val_dataloader

@@ -23,10 +23,7 @@ RESNET = register_family(
         PlainResNet,
         presets={
             # In mmdet and mmpretrain, the baseline is the library's own class.
-            **{
-                f"resnet{depth}": dict(type="ResNet", depth=depth)
-                for depth in (18, 34, 44, 50, 101)
-            },
+            **{f"resnet{depth}": dict(type="ResNet", depth=depth) for depth in (18, 34, 50, 101)},
             "resnet60": dict(depth=60),
         },
         aliases=("ResNet",),

@@ -22,5 +22,6 @@ def _load(filename: str, map_location: object = None) -> Settings:
     checkpoint = read_checkpoint(filename)
     state = OrderedDict(checkpoint.state_dict)
     if checkpoint.backbone.get("same_padding"):  # For refuse_dropped_weights.
-        vars(state)["_metadata"] = dict(backbone={META_KEY: dict(same_padding=True)})
+        recorded = dict(backbone={META_KEY: dict(same_padding=True)})
+        state._metadata = recorded  # type: ignore[attr-defined]
     return dict(checkpoint.extras, state_dict=state, meta=checkpoint.meta)

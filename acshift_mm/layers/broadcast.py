@@ -32,7 +32,7 @@ def at_every_pixel(values: Tensor, maps: Tensor) -> Tensor:
 def pixel_sum(maps: Tensor) -> Tensor:
     """Return the ``(N, C)`` sums over all pixels, in a type that they cannot overflow."""
     if not _is_cpu_bfloat16(maps):
-        return maps.sum((2, 3), dtype=torch.promote_types(maps.dtype, torch.float32))
+        return maps.sum((2, 3), dtype=torch.float32 if maps.element_size() < 4 else None)
     if torch.is_grad_enabled() and _has_short_runs(maps) and maps.stride(1) == 1:
         rows = maps.permute(0, 2, 3, 1).flatten(2).sum(1)  # The gradient is then added by rows too.
         return rows.unflatten(1, (maps.shape[3], -1)).sum(1)

@@ -140,6 +140,7 @@ def test_eight_gpus_get_each_recipes_batch_and_rate(monkeypatch):
     for path in (SHIPPED / "classification").glob("*.py"):
         of_acnets_paper = path.stem.endswith(("r50_in1k", "resnet50_in1k", "resnet60_in1k"))
         expected = (256 if of_acnets_paper else 128, 0.1)
+        expected = (256, 6e-3) if path.stem.endswith("_short") else expected
         assert batch_and_rate(str(path), 8, monkeypatch) == expected, path
 
 
