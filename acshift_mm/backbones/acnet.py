@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from ..errors import InputError
-from ..layers.adaptive import AdaptiveConv2d
+from ..layers.adaptive import Spatial, convolution_of
 from ..layers.branches import BRANCHES
 from ..layers.same_padding import SameConv2d, SameMaxPool2d
 from ..tree import Settings
@@ -59,8 +59,7 @@ class ACNetResNet(ResNetSkeleton):
             self._pad_as_tensorflow()
 
     def _pad_as_tensorflow(self) -> None:
-        for layer in self.modules():
-            conv = layer.conv if isinstance(layer, AdaptiveConv2d) else layer
+        for conv in (convolution_of(each) for each in self.modules() if isinstance(each, Spatial)):
             if type(conv) is nn.Conv2d and conv.stride[0] > 1 and conv.kernel_size[0] > 1:
                 conv.__class__ = SameConv2d
         if "maxpool" in self.stem_layers:

@@ -6,21 +6,15 @@ from mmengine.registry import MODELS
 from torch import nn
 
 from ..errors import InputError
-from ..layers.adaptive import AdaptiveConv2d, is_plain
+from ..layers.adaptive import Spatial, convolution_of, is_plain
 from ..layers.shift_conv import ShiftConv2d
 from ..tree import Settings
 from .family import type_name
-
-Spatial = nn.Conv2d | AdaptiveConv2d
 
 
 def is_within(name: str, part: str) -> bool:
     """Tell whether the module ``name`` is the module ``part``, or inside it."""
     return f"{name}.".startswith(f"{part}.")
-
-
-def convolution_of(layer: Spatial) -> nn.Conv2d:
-    return layer.conv if isinstance(layer, AdaptiveConv2d) else layer
 
 
 def _has_shift_form(conv: nn.Module) -> bool:

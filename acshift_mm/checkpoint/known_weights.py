@@ -1,13 +1,15 @@
 """What published ResNet weights were trained with. Their files do not say."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import TypedDict
 from urllib.parse import urlparse
 
+from torch import Tensor
+
 from .fetch import zoo
-from .read import State
 
 
 class Preprocessing(TypedDict, total=False):
@@ -20,7 +22,7 @@ class Preprocessing(TypedDict, total=False):
 
 RGB = Preprocessing(mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.375], bgr_to_rgb=True)
 CAFFE = Preprocessing(mean=[103.53, 116.28, 123.675], std=[1.0, 1.0, 1.0], bgr_to_rgb=False)
-_BGR_SCALED = CAFFE | Preprocessing(std=[57.375, 57.12, 58.395])
+BGR_SCALED = CAFFE | Preprocessing(std=[57.375, 57.12, 58.395])
 _DETECTRON = CAFFE | Preprocessing(mean=[102.9801, 115.9465, 122.7717])
 
 
@@ -44,7 +46,7 @@ KNOWN_WEIGHTS = {
     r"open-mmlab://detectron/resnet(50|101)_caffe": KnownWeights(_DETECTRON, "caffe"),
     r"open-mmlab://detectron/resnet(50|101)_gn": KnownWeights(CAFFE),
     r"open-mmlab://detectron2/resnet(50|101)_caffe": KnownWeights(CAFFE, "caffe"),
-    r"open-mmlab://detectron2/resnext101_32x8d": KnownWeights(_BGR_SCALED),
+    r"open-mmlab://detectron2/resnext101_32x8d": KnownWeights(BGR_SCALED),
 }
 # mmengine still takes these earlier names.
 _RENAMED = {f"resnet{depth}_caffe": f"detectron/resnet{depth}_caffe" for depth in (50, 101)}
@@ -85,7 +87,7 @@ def at_other_depth(source: str, old: int, new: int) -> str | None:
     return sibling if count and exists else None
 
 
-def wants_raw_pixels(backbone: State) -> bool | None:
+def wants_raw_pixels(backbone: Mapping[str, Tensor]) -> bool | None:
     """Guess whether pixels were not divided by their std, which gives the first norm 3,000 times
     the variance. Return None without statistics, as in Caffe-era files, which fold them away.
     """

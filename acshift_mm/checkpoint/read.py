@@ -12,8 +12,9 @@ from ..errors import InputError, first_line
 from ..tree import Settings
 from .fetch import fetch
 from .header import from_header
+from .known_weights import BGR_SCALED
 from .networks import main_key, state_dicts, tensors_in
-from .tensorpack import PREPROCESSING, is_tensorpack, read_tensorpack
+from .tensorpack import is_tensorpack, read_tensorpack
 
 FORMAT_VERSION = 1
 # What we record in a checkpoint stands under checkpoint["meta"][META_KEY].
@@ -55,7 +56,7 @@ class Checkpoint:
 def _load(path: Path) -> object:
     if is_tensorpack(path):
         state, backbone = read_tensorpack(path)
-        record = dict(backbone=backbone, preprocessing=deepcopy(PREPROCESSING))
+        record = dict(backbone=backbone, preprocessing=deepcopy(BGR_SCALED))
         return dict(state_dict=state, meta={META_KEY: record})
     with path.open("rb") as file:
         is_safetensors = file.read(9)[8:] == b"{"

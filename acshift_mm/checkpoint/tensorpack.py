@@ -14,8 +14,6 @@ from ..tree import Settings
 
 # A path or a URL.
 SOURCE = r".*\.(?i:npz)(\?.*)?$"
-# ImageNet's usual mean and spread, in BGR order.
-PREPROCESSING = dict(mean=[103.53, 116.28, 123.675], std=[57.375, 57.12, 58.395], bgr_to_rgb=False)
 _BLOCKS = {50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
 # Arrays that only this form has.
 _FORMS = {"position": r"conv2/(z[13]/W|PPP)$", "pixel": r"conv_c[12]/W$"}

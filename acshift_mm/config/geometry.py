@@ -1,6 +1,7 @@
 """Where a backbone strides and how it pads. Both change what its weights compute."""
 
 from ..backbones.acnet import ACNetResNet
+from ..backbones.adapt import Form
 from ..backbones.family import depth_of, type_name
 from ..backbones.weights import padding_error
 from ..saved.model import SavedModel
@@ -25,7 +26,7 @@ def follow_geometry(editor: ConfigEditor, source: str, trained: Settings) -> Non
     if trained.get("same_padding") and not alike:
         raise padding_error(source, dict(trained, type=ACNetResNet.__name__))
     if alike and trained.get("connection") == "position":
-        defaults["image_size"] = 224
+        defaults["image_size"] = Form.image_size
     for name, default in defaults.items():
         if backbone.get(name, default) != (value := trained.get(name, default)):
             editor.set(backbone, name, value, "as the weights were trained")

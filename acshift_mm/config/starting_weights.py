@@ -5,14 +5,7 @@ from mmengine.config import Config
 from ..backbones.arguments import pretrained_entry, refuse_frozen_random
 from ..backbones.family import family_of, type_name
 from ..checkpoint.fetch import DownloadError, fetch
-from ..checkpoint.known_weights import (
-    CAFFE,
-    RGB,
-    KnownWeights,
-    Preprocessing,
-    known_weights,
-    wants_raw_pixels,
-)
+from ..checkpoint.known_weights import CAFFE, RGB, Preprocessing, known_weights, wants_raw_pixels
 from ..checkpoint.match import backbone_state
 from ..checkpoint.read import Checkpoint
 from ..checkpoint.tensorpack import is_tensorpack
@@ -51,12 +44,9 @@ def _read(editor: ConfigEditor, source: str) -> SavedModel:
         raise DownloadError(error.failure, advice) from None
 
 
-def _facts_about(editor: ConfigEditor, source: str) -> KnownWeights | None:
-    if known := known_weights(source):
-        return known
-    if not (record := _read(editor, source).record).preprocessing:
-        return None
-    return KnownWeights(record.preprocessing, str(record.backbone.get("style", "pytorch")))
+def _trained_pixels(editor: ConfigEditor, source: str) -> Preprocessing | None:
+    known = known_weights(source)
+    return known.preprocessing if known else _read(editor, source).record.preprocessing
 
 
 def _is_raw(preprocessing: Preprocessing) -> bool:
@@ -68,8 +58,8 @@ def _refuse_other_pixels(editor: ConfigEditor, source: str) -> None:
     own = preprocessing_of(editor.cfg, default=CAFFE)
     if editor.cfg.get("keep_preprocessing") or any("preprocessor" in key for key in editor.options):
         return
-    if facts := _facts_about(editor, source):
-        wanted, reason = facts.preprocessing, f"{source} was trained with {facts.preprocessing}"
+    if wanted := _trained_pixels(editor, source):
+        reason = f"{source} was trained with {wanted}"
         fits = _is_raw(wanted) == _is_raw(own) and wanted.get("bgr_to_rgb") == own["bgr_to_rgb"]
     else:
         prefix = (pretrained_entry(editor.backbone.get("init_cfg")) or {}).get("prefix")
@@ -135,14 +125,14 @@ def set_weights(editor: ConfigEditor, source: str | None) -> None:
     editor.set(backbone, "init_cfg", dict(type="Pretrained", checkpoint=source))
     if not is_resnet(backbone) and not preprocessing_of(editor.cfg):
         return
-    if (facts := _facts_about(editor, source)) is None:
+    if not (pixels := _trained_pixels(editor, source)):
         if is_resnet(backbone):
             _refuse_other_pixels(editor, source)
         return
     if not editor.cfg.get("keep_preprocessing"):
-        set_preprocessing(editor, facts.preprocessing)
-    if known_weights(source):
-        follow_geometry(editor, source, dict(style=facts.style))
+        set_preprocessing(editor, pixels)
+    if known := known_weights(source):
+        follow_geometry(editor, source, dict(style=known.style))
         return
     saved = _read(editor, source)
     follow_geometry(editor, source, geometry_of(saved))

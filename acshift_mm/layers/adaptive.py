@@ -105,11 +105,15 @@ class AdaptiveConv2d(AdaptiveLayer):
         takes_weights = is_plain(conv) or isinstance(conv, SameConv2d)
         return conv._conv_forward(x, self.weight, self.bias) if takes_weights else conv(x)
 
-    def _global(self, x: Tensor) -> Tensor:
+    def _per_image(self, x: Tensor) -> Tensor:
+        """Compute the global branch's ``(N, C)`` values, which all pixels of an image share."""
         # The gradient of a sum is a view, where that of a mean would fill a whole map.
         mean = (pixel_sum(x) / (x.shape[2] * x.shape[3])).to(x.dtype)
         hidden = F.relu(self.global_in(mean / self.input_scale))
-        return (self.global_out(hidden) * (self.gain * self.input_scale))[:, :, None, None]
+        return self.global_out(hidden) * (self.gain * self.input_scale)
+
+    def _global(self, x: Tensor) -> Tensor:
+        return self._per_image(x)[:, :, None, None]
 
     def outputs(self, x: Tensor, *more: Any) -> dict[str, Tensor]:
         return {branch: getattr(self, f"_{branch}")(x) for branch in self.branches}
@@ -160,8 +164,15 @@ class AdaptiveConv2d(AdaptiveLayer):
         else:
             y = self._self(x, degrees["self"])
         if "global" in self.branches:
-            y = y.add_(at_every_pixel(degrees["global"] * self._global(x)[:, :, 0, 0], y))
+            y = y.add_(at_every_pixel(degrees["global"] * self._per_image(x), y))
         return y
 
     def extra_repr(self) -> str:
         return f"{type(self.conv).__name__}({self.conv.extra_repr()}), branches={self.branches}"
+
+
+Spatial = nn.Conv2d | AdaptiveConv2d
+
+
+def convolution_of(layer: Spatial) -> nn.Conv2d:
+    return layer.conv if isinstance(layer, AdaptiveConv2d) else layer

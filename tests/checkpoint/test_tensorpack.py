@@ -83,9 +83,10 @@ def test_a_swapped_classifier_computes_what_the_authors_does(form, size, config,
     assert_close(model(x), logits)
 
 
-def test_the_file_is_a_classifiers_checkpoint_and_exports(config, tmp_path):
+@pytest.mark.parametrize("form", FORMS)
+def test_the_file_is_a_classifiers_checkpoint_and_exports(form, config, tmp_path):
     pytest.importorskip("onnx")
-    network, path = written("position", tmp_path, (64, 48))
+    network, path = written(form, tmp_path, (64, 48))
     assert cli("export", path, "--config", config, "--out", out := tmp_path / "model.onnx") == 0
     models = acshift_mm.load(path, config=config), acshift_mm.load(out)
     for size in [(64, 48), (61, 47), (62, 46)]:  # Their maps have one size, as position needs.

@@ -6,8 +6,9 @@ from contextlib import ExitStack
 import torch
 from mmdet.models import BaseDetector
 
-from ...backbones.shrunk import Spatial, replaceable
+from ...backbones.shrunk import replaceable
 from ...errors import InputError, format_list
+from ...layers.adaptive import Spatial
 from ...layers.shift_conv import ShiftConv2d
 from ...messages import progress, say
 from ...tree import Settings

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...backbones.shrunk import Spatial, convolution_of
+from ...layers.adaptive import Spatial, convolution_of
 
 _PIXELS_PER_CALL = 256
 # Of the inputs' mean variance. Where the images do not vary, it asks for the layer's own weights.
