@@ -1,5 +1,6 @@
 """What an exported file says of its input, in terms that need no OpenMMLab."""
 
+import numpy as np
 from mmengine.config import Config
 
 from ..backbones.family import type_name
@@ -41,10 +42,24 @@ def _described(step: Settings) -> Settings | None:
     return size | dict(interpolation=method, antialias=step.get("backend") == "pillow")
 
 
+def _padding(step: Settings, resize: Settings) -> Settings | None:
+    """Describe a step that pads every image of ``resize`` to one size, with one grey value."""
+    if type_name(step) != "Pad" or step.keys() - {"type", "size", "pad_to_square", "pad_val"}:
+        return None
+    size, side = step.get("size"), resize.get("long_side")
+    if step.get("pad_to_square") and side == resize.get("short_side"):
+        size = side
+    fill = step.get("pad_val", 0)
+    value, *others = np.unique(fill.get("img", 0) if isinstance(fill, dict) else fill).tolist()
+    return dict(pad_to=_pair(size), pad_value=value) if size and not others else None
+
+
 def resize_notes(pipeline: list[Settings]) -> Settings:
-    """Describe one resize and one crop in plain terms, or else list the steps as they are."""
+    """Describe a resize and a crop or padding in plain terms, or else list the steps."""
     steps = [s for s in pipeline if not (is_loading_step(s) or type_name(s).startswith("Pack"))]
     described = [each for each in map(_described, steps) if each]
+    if len(steps) == 2 and (resize := _described(steps[0])) and (pad := _padding(steps[1], resize)):
+        return resize | pad
     crops = ["center_crop" in each for each in described]
     if len(described) == len(steps) and crops in ([], [False], [True], [False, True]):
         return {key: value for each in described for key, value in each.items()}

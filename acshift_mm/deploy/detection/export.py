@@ -18,12 +18,12 @@ from ...saved.model import SavedModel
 from ...tree import Settings, paths_in
 from ..exportable import Exportable, Run
 from ..metadata import config_to_run, input_notes
-from .graph import DetectorGraph
+from .graph import DetectorGraph, size_divisor
 from .graph_ops import TRANSLATIONS
 from .onnx_detector import mask_threshold, to_instances
 from .predictor import names_and_colours, trained_detector
 
-_DETECTORS = ("FasterRCNN", "MaskRCNN", "CascadeRCNN", "RetinaNet", "FCOS")
+_DETECTORS = ("FasterRCNN", "MaskRCNN", "CascadeRCNN", "RetinaNet", "FCOS", "RTMDet", "YOLOX")
 # The parts whose test-time code the graph repeats, by their keys in a config. Any backbone and
 # neck are traced as they are.
 _PARTS = {
@@ -33,7 +33,8 @@ _PARTS = {
     "shared_head": (),
     "bbox_head": (
         *("Shared2FCBBoxHead", "Shared4Conv1FCBBoxHead", "ConvFCBBoxHead", "VotingBBoxHead"),
-        *("RetinaHead", "RetinaSepBNHead", "FCOSHead"),
+        *("RetinaHead", "RetinaSepBNHead", "FCOSHead", "RTMDetHead", "RTMDetSepBNHead"),
+        "YOLOXHead",
     ),
     "mask_head": ("FCNMaskHead",),
     "bbox_roi_extractor": ("SingleRoIExtractor",),
@@ -45,7 +46,7 @@ _PARTS = {
 # The last layers of the heads stay in float32: they are cheap, and ranks and corners rest on them.
 _QUANTIZED = (
     *("backbone", "neck", "rpn_conv", "shared_convs", "shared_fcs"),
-    *("cls_convs", "reg_convs", "convs"),
+    *("cls_convs", "reg_convs", "multi_level_cls_convs", "multi_level_reg_convs", "convs"),
 )
 # Scores this close may rank either way in two runtimes.
 _TIED = 2e-6
@@ -76,8 +77,8 @@ def refuse_others(model: ConfigDict) -> None:
     remedy = "Without --whole-model, its backbone is exported."
     if (kind := type_name(dict(type=base_type(model)))) not in _DETECTORS:
         raise InputError(
-            f"{kind} cannot be exported whole: only Faster, Mask and Cascade R-CNN, RetinaNet and "
-            f"FCOS can. {remedy}"
+            f"{kind} cannot be exported whole: only Faster, Mask and Cascade R-CNN, RetinaNet, "
+            f"FCOS, RTMDet and YOLOX can. {remedy}"
         )
     if part := next(_unknown_parts(model), None):
         raise InputError(f"This {kind} cannot be exported whole, as it has {part}. {remedy}")
@@ -142,8 +143,8 @@ class WholeDetector(Exportable):
         sample = DetDataSample(metainfo=sizes)
         outputs = run(images, dict(score_thr=torch.tensor(0.0)))
         actual = to_instances(outputs, sample, self.notes.get("mask_threshold", 0))
-        preprocessor = self.model.data_preprocessor
-        padded = stack_batch(list(images), preprocessor.pad_size_divisor, preprocessor.pad_value)
+        fill = self.model.data_preprocessor.pad_value
+        padded = stack_batch(list(images), size_divisor(self.model), fill)
         with StableSorts():
             expected = self.model.predict(padded, [sample])[0].pred_instances.cpu()
         pairs = ((actual, expected), (expected, actual))

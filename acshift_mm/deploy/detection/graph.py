@@ -4,12 +4,13 @@ The layers, anchors and box coders are mmdet's own. Runtimes differ on empty inp
 any: a box that mmdet would leave out gets a negative score, and RoI heads get one spare box.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar, cast
 
 import torch
 import torch.nn.functional as F
-from mmdet.models import BaseDetector, BBoxHead
+from mmdet.models import YOLOX, BaseDetector, BBoxHead, RTMDet, YOLOXHead
 from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
 from mmdet.models.task_modules.coders import BaseBBoxCoder
 from mmengine.config import ConfigDict
@@ -43,7 +44,7 @@ def _suppress(found: Found, cfg: ConfigDict) -> Found:
     boxes = found.boxes
     if not cfg.nms.get("class_agnostic"):  # Boxes of two labels are moved apart.
         boxes = boxes + (found.labels * (boxes.amax((0, 1)) - boxes.amin((0, 1)) + 1))[:, None]
-    most = cfg.max_per_img if cfg.max_per_img > 0 else _NO_LIMIT
+    most = cfg.max_per_img if cfg.get("max_per_img", -1) > 0 else _NO_LIMIT
     kept = nms(boxes, found.scores, cfg.nms.iou_threshold, most)
     return Found(*(each.index_select(0, kept) for each in found))
 
@@ -52,11 +53,15 @@ def _rows(x: Tensor, width: int) -> Tensor:
     return x.permute(0, 2, 3, 1).reshape(-1, width)
 
 
+def _sigmoid(logits: Tensor) -> Tensor:
+    """ONNX Runtime's Sigmoid is only within 1e-7, which would reorder small scores."""
+    return 1 / (1 + (-logits).exp())
+
+
 def _best(head: BaseDenseHead, logits: Tensor, most: int) -> tuple[Tensor, Tensor, Tensor]:
     """Return the scores, positions and labels of a level's best position-class pairs."""
     rows = _rows(logits, head.cls_out_channels)
-    # ONNX Runtime's Sigmoid is only within 1e-7, which would reorder small scores.
-    scores = 1 / (1 + (-rows).exp()) if head.use_sigmoid_cls else rows.softmax(1)[:, :-1]
+    scores = _sigmoid(rows) if head.use_sigmoid_cls else rows.softmax(1)[:, :-1]
     best, pairs = scores.flatten().topk(torch.sym_min(most, scores.numel()))
     return best, pairs // scores.shape[1], pairs % scores.shape[1]
 
@@ -82,6 +87,29 @@ def _dense(
         labels = labels + level if score_thr is None else labels
         levels.append((boxes, torch.where(kept, scores, _LEFT_OUT), labels))
     return _suppress(Found(*map(torch.cat, zip(*levels, strict=True))), cfg)
+
+
+def _yolox(head: YOLOXHead, maps: Sequence[Tensor], score_thr: Tensor) -> Found:
+    """Return YOLOX's boxes after NMS: one class for each position, unclipped, and any number."""
+    outputs = head(maps)
+    logits, deltas, objectness = (torch.cat([_rows(x, x.shape[1]) for x in xs]) for xs in outputs)
+    sizes = [x.shape[2:] for x in outputs[0]]
+    priors = head.prior_generator.grid_priors(sizes, device=logits.device, with_stride=True)
+    best, labels = logits.max(1)
+    scores = _sigmoid(best) * _sigmoid(objectness.flatten())
+    kept = scores >= score_thr
+    # The background's boxes are not trained, and a huge one would round the others in `_suppress`.
+    boxes = torch.where(kept[:, None], head._bbox_decode(torch.cat(priors), deltas), 0.0)
+    found = Found(boxes, torch.where(kept, scores, _LEFT_OUT), labels)
+    return _suppress(found, ConfigDict(nms=head.test_cfg.nms))
+
+
+def size_divisor(detector: BaseDetector) -> int:
+    """Return the multiple to pad to. RTMDet's and YOLOX's necks need maps that halve exactly."""
+    divisor = detector.data_preprocessor.pad_size_divisor
+    if isinstance(detector, RTMDet | YOLOX):
+        return math.lcm(divisor, *detector.bbox_head.prior_generator.strides[-1])
+    return divisor
 
 
 def _with_spare(x: Tensor) -> Tensor:
@@ -148,11 +176,12 @@ class DetectorGraph(nn.Module):
     def forward(self, images: Tensor, score_thr: Tensor) -> tuple[Tensor, ...]:
         detector, (height, width) = self.detector, images.shape[2:]
         corner = torch.stack([torch.scalar_tensor(side) for side in (width, height) * 2])
-        preprocessor = detector.data_preprocessor
-        step = preprocessor.pad_size_divisor
+        step = size_divisor(detector)
         rows, columns = ((side + step - 1) // step * step - side for side in (height, width))
-        padded = F.pad(images, (0, columns, 0, rows), value=preprocessor.pad_value)
+        padded = F.pad(images, (0, columns, 0, rows), value=detector.data_preprocessor.pad_value)
         maps = detector.extract_feat(padded)
+        if isinstance(getattr(detector, "bbox_head", None), YOLOXHead):
+            return tuple(_yolox(detector.bbox_head, maps, score_thr))
         if not hasattr(detector, "roi_head"):
             return tuple(_dense(detector.bbox_head, maps, corner, score_thr))
         found = self._boxes(maps, corner, score_thr)
