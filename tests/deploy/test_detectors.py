@@ -235,7 +235,7 @@ def test_int8_prints_what_test_gives(trained, in_pytorch, tiny_config, shapes, t
     flags = ["--whole-model", "--int8", "--out", path, *data]
     assert cli("export", trained / "epoch_12.pth", *flags) == 0
     printed = capsys.readouterr().out
-    assert "on 8 training images" in printed
+    assert "on 8 training images" in printed and "As in" not in printed
     assert cli("test", tiny_config, path, *data, "--work-dir", tmp_path) == 0
     for name, work in (("float32", in_pytorch), ("int8", tmp_path)):
         row = re.search(rf"^{name} +(\S+) +(\S+)$", printed, re.M).groups()

@@ -1,6 +1,7 @@
 """A trained detector on single images."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from functools import cached_property
 
 import numpy as np
@@ -74,7 +75,8 @@ def trained_detector(cfg: Config, saved: SavedModel, device: str) -> BaseDetecto
         size_heads(cfg.model, len(saved.classes))
     keep_agnostic(dicts_in(cfg.model))
     with DefaultScope.overwrite_default_scope("mmdet"):
-        return saved.network(lambda: MODELS.build(cfg.model), cfg, device)
+        # A detector writes its `train_cfg` and `test_cfg` into the settings of its heads.
+        return saved.network(lambda: MODELS.build(deepcopy(cfg.model)), cfg, device)
 
 
 def _set_threshold(model: Settings, wanted: float | None) -> float:
