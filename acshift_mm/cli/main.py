@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from ..compat import explained_imports
+from ..compat.frame_stack import in_one_chunk
 from ..compat.full_disk import hide_failed_logs
 from ..compat.missing_libraries import SetupError
 from ..compat.mmcv_ops import MissingOpError
@@ -41,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with explained_imports():
             arguments = parser.parse_args(argv)
-            return arguments.command(arguments) or 0
+            return in_one_chunk(lambda: arguments.command(arguments)) or 0
     except (InputError, SetupError, MissingOpError, OSError) as error:
         print(f"error: {without_secrets(str(error))}", file=sys.stderr)
         return 1
