@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -143,6 +144,13 @@ def run_onnx(path, x):
     from onnxruntime import InferenceSession
 
     return [torch.from_numpy(y) for y in InferenceSession(path).run(None, {"images": x.numpy()})]
+
+
+def onnx_example():
+    """The docs' code that runs an exported detector without this package."""
+    page = (ROOT / "docs/deployment.md").read_text(encoding="utf-8")
+    (code,) = re.findall(r"```python\n(import json\n.*?)```", page, re.S)
+    return code
 
 
 def onnx_notes(path):

@@ -45,9 +45,7 @@ class Exportable:
 
     @property
     def channels(self) -> int:
-        # YOLOX's stem stacks each 2×2 pixels before its first convolution.
-        stacked = 4 if any(type(m).__name__ == "Focus" for m in self.model.modules()) else 1
-        return next(p for p in self.model.parameters() if p.ndim == 4).shape[1] // stacked
+        return next(p for p in self.model.parameters() if p.ndim == 4).shape[1]
 
     def traced(self) -> nn.Module:
         """Return the module to trace: a copy of ``model`` on the CPU, folded for runtimes."""

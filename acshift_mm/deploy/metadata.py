@@ -1,5 +1,7 @@
 """What an exported file says of its input, in terms that need no OpenMMLab."""
 
+from itertools import takewhile
+
 import numpy as np
 from mmengine.config import Config
 
@@ -25,7 +27,8 @@ def _pair(size: int | tuple[int, int]) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else (size[1], size[0])
 
 
-def _described(step: Settings) -> Settings | None:
+def _described(step: Settings) -> Settings:
+    """Describe a resize or a crop. For any other step, the result is empty."""
     kind, scale = type_name(step), step.get("scale")
     if kind == "CenterCrop" and not step.get("auto_pad"):
         return dict(center_crop=_pair(step["crop_size"]))
@@ -37,7 +40,7 @@ def _described(step: Settings) -> Settings | None:
     elif kind == "ResizeEdge" and (edge := step.get("edge", "short")) in ("short", "long"):
         size = {f"{edge}_side": scale}
     else:
-        return None
+        return {}
     method = step.get("interpolation", "bilinear")
     return size | dict(interpolation=method, antialias=step.get("backend") == "pillow")
 
@@ -57,9 +60,9 @@ def _padding(step: Settings, resize: Settings) -> Settings | None:
 def resize_notes(pipeline: list[Settings]) -> Settings:
     """Describe a resize and a crop or padding in plain terms, or else list the steps."""
     steps = [s for s in pipeline if not (is_loading_step(s) or type_name(s).startswith("Pack"))]
-    described = [each for each in map(_described, steps) if each]
-    if len(steps) == 2 and (resize := _described(steps[0])) and (pad := _padding(steps[1], resize)):
-        return resize | pad
+    described = list(takewhile(bool, map(_described, steps)))
+    if (len(steps), len(described)) == (2, 1) and (pad := _padding(steps[1], described[0])):
+        return described[0] | pad
     crops = ["center_crop" in each for each in described]
     if len(described) == len(steps) and crops in ([], [False], [True], [False, True]):
         return {key: value for each in described for key, value in each.items()}

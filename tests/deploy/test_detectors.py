@@ -19,7 +19,17 @@ from acshift_mm.compat.openvino_import import import_openvino
 from acshift_mm.config.loading import load_config
 from acshift_mm.saved.model import SavedModel
 from acshift_mm.tree import dicts_in
-from tests.helpers import ROOT, as_if_trained, awake, cli, onnx_notes, read_json, run_onnx, scores
+from tests.helpers import (
+    ROOT,
+    as_if_trained,
+    awake,
+    cli,
+    onnx_example,
+    onnx_notes,
+    read_json,
+    run_onnx,
+    scores,
+)
 
 onnx = pytest.importorskip("onnx")
 export = pytest.importorskip("acshift_mm.deploy.detection.export")
@@ -149,8 +159,7 @@ def test_openvino_runs_the_file(shipped):
 
 
 def test_the_example_in_the_docs_needs_nothing_of_ours(shipped, monkeypatch):
-    page = (ROOT / "docs/deployment.md").read_text(encoding="utf-8")
-    (code,) = re.findall(r"```python\n(import json\n.*?)```", page, re.S)
+    code = onnx_example()
     assert set(re.findall(r"^import (\w+)", code, re.M)) == {"json", "numpy", "onnxruntime"}
     monkeypatch.chdir(shipped.parent)
     # At twice the network's size, OpenCV's rounding to bytes changes no pixel.
@@ -178,13 +187,15 @@ def test_the_file_names_no_path_of_this_machine(shipped, shapes):
         ("faster-rcnn_r50-caffe_c4-1x_coco", "shared_head.type=ResLayer"),
         ("faster-rcnn_r50-dconv-c3-c5_fpn_1x_coco", "deformable convolutions in model.backbone"),
         ("dh-faster-rcnn_r50_fpn_1x_coco", "DoubleHeadRoIHead"),
+        ("rtmdet-ins_tiny_8xb32-300e_coco", "RTMDetInsSepBNHead"),
     ],
 )
 def test_another_detector_is_refused_by_name(config, message, tmp_path, capsys):
     torch.save({"backbone.conv1.weight": torch.zeros(1)}, weights := tmp_path / "weights.pth")
     flags = ["--config", config, "--whole-model", "--out", tmp_path / "a.onnx"]
     assert cli("export", weights, *flags) == 1
-    assert message in capsys.readouterr().err and not (tmp_path / "a.onnx").exists()
+    assert message in (error := capsys.readouterr().err) and not (tmp_path / "a.onnx").exists()
+    assert ("its backbone is exported" in error) == ("_r50" in config)
 
 
 @pytest.mark.parametrize("spoiled", ["nothing", "boxes", "scores", "labels", "masks", "count"])

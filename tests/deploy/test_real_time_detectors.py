@@ -1,6 +1,5 @@
 """RTMDet and YOLOX in ONNX, against mmdet's own inference."""
 
-import re
 from importlib.util import find_spec
 
 import numpy as np
@@ -16,7 +15,7 @@ from acshift_mm.compat.openvino_import import import_openvino
 from acshift_mm.config.loading import load_config
 from acshift_mm.deploy.metadata import resize_notes
 from acshift_mm.tree import dicts_in
-from tests.helpers import ROOT, as_if_trained, cli, onnx_notes, run_onnx
+from tests.helpers import as_if_trained, cli, onnx_example, onnx_notes, run_onnx
 
 pytest.importorskip("onnx")
 
@@ -51,7 +50,6 @@ def photo(*shape):
 
 @pytest.fixture(scope="module", params=["rtmdet_tiny_8xb32-300e_coco", "yolox_tiny_8xb8-300e_coco"])
 def exported(request, tmp_path_factory):
-    torch.manual_seed(0)
     folder, cfg = tmp_path_factory.mktemp("exported"), narrow(request.param)
     reference = with_random_weights(cfg, list(torch.rand(4, 3, 128, 128) * 255))
     cfg.dump(folder / "config.py")
@@ -88,10 +86,8 @@ def test_openvino_runs_the_file_at_an_odd_size(exported):
 def test_the_example_in_the_docs_pads_as_the_pipeline_does(exported, monkeypatch):
     path, reference = exported
     assert onnx_notes(path)["resize"].items() >= dict(pad_to=[128, 128], pad_value=114).items()
-    page = (ROOT / "docs/deployment.md").read_text(encoding="utf-8")
-    (code,) = re.findall(r"```python\n(import json\n.*?)```", page, re.S)
     monkeypatch.chdir(path.parent)
-    exec(code, names := dict(photo=photo(100, 128)))
+    exec(onnx_example(), names := dict(photo=photo(100, 128)))
     expected = inference_detector(reference, photo(100, 128)[..., ::-1].copy()).pred_instances
     np.testing.assert_allclose(names["scores"], expected.scores, atol=1e-4)
 
@@ -108,10 +104,3 @@ def test_the_example_in_the_docs_pads_as_the_pipeline_does(exported, monkeypatch
 def test_other_padding_is_given_as_steps(scale, pad):
     steps = [dict(type="Resize", scale=scale, keep_ratio=True), dict(type="Pad", **pad)]
     assert resize_notes(steps) == dict(steps=steps)
-
-
-def test_rtmdets_masks_are_refused_by_name(tmp_path, capsys):
-    torch.save({"backbone.conv1.weight": torch.zeros(1)}, weights := tmp_path / "weights.pth")
-    flags = ["--config", "rtmdet-ins_tiny_8xb32-300e_coco", "--whole-model"]
-    assert cli("export", weights, *flags, "--out", tmp_path / "a.onnx") == 1
-    assert "RTMDetInsSepBNHead" in capsys.readouterr().err

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 import torch
-from mmdet.models import BaseDetector
+from mmdet.models import BaseDetector, CSPDarknet
 from mmdet.structures import DetDataSample
 from mmengine.config import Config, ConfigDict
 from mmengine.model import stack_batch
@@ -11,7 +11,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from ...backbones.family import type_name
+from ...backbones.family import family_of, type_name
 from ...backbones.shrunk import base_type
 from ...errors import InputError
 from ...saved.model import SavedModel
@@ -74,14 +74,15 @@ def _unknown_parts(model: ConfigDict) -> Iterator[str]:
 
 
 def refuse_others(model: ConfigDict) -> None:
-    remedy = "Without --whole-model, its backbone is exported."
+    exports_alone = family_of(model.get("backbone", {}))
+    remedy = " Without --whole-model, its backbone is exported." if exports_alone else ""
     if (kind := type_name(dict(type=base_type(model)))) not in _DETECTORS:
         raise InputError(
             f"{kind} cannot be exported whole: only Faster, Mask and Cascade R-CNN, RetinaNet, "
-            f"FCOS, RTMDet and YOLOX can. {remedy}"
+            f"FCOS, RTMDet and YOLOX can.{remedy}"
         )
     if part := next(_unknown_parts(model), None):
-        raise InputError(f"This {kind} cannot be exported whole, as it has {part}. {remedy}")
+        raise InputError(f"This {kind} cannot be exported whole, as it has {part}.{remedy}")
 
 
 class StableSorts(TorchFunctionMode):
@@ -130,6 +131,11 @@ class WholeDetector(Exportable):
             constants=dict(score_thr=torch.tensor(score_thr)),
             translations=TRANSLATIONS,
         )
+
+    @property
+    def channels(self) -> int:
+        # CSPDarknet's stem stacks each 2×2 pixels before its first convolution.
+        return super().channels // (4 if isinstance(self.model.backbone, CSPDarknet) else 1)
 
     def traced(self) -> nn.Module:
         return DetectorGraph(super().traced()).eval()

@@ -40,12 +40,11 @@ def _decode(coder: BaseBBoxCoder, priors: Tensor, deltas: Tensor, corner: Tensor
     return boxes.clamp(min=0).minimum(corner) if coder.clip_border else boxes
 
 
-def _suppress(found: Found, cfg: ConfigDict) -> Found:
+def _suppress(found: Found, settings: ConfigDict, most: int = _NO_LIMIT) -> Found:
     boxes = found.boxes
-    if not cfg.nms.get("class_agnostic"):  # Boxes of two labels are moved apart.
+    if not settings.get("class_agnostic"):  # Boxes of two labels are moved apart.
         boxes = boxes + (found.labels * (boxes.amax((0, 1)) - boxes.amin((0, 1)) + 1))[:, None]
-    most = cfg.max_per_img if cfg.get("max_per_img", -1) > 0 else _NO_LIMIT
-    kept = nms(boxes, found.scores, cfg.nms.iou_threshold, most)
+    kept = nms(boxes, found.scores, settings.iou_threshold, most if most > 0 else _NO_LIMIT)
     return Found(*(each.index_select(0, kept) for each in found))
 
 
@@ -86,7 +85,7 @@ def _dense(
             scores = scores * factors.flatten().index_select(0, places).sigmoid()
         labels = labels + level if score_thr is None else labels
         levels.append((boxes, torch.where(kept, scores, _LEFT_OUT), labels))
-    return _suppress(Found(*map(torch.cat, zip(*levels, strict=True))), cfg)
+    return _suppress(Found(*map(torch.cat, zip(*levels, strict=True))), cfg.nms, cfg.max_per_img)
 
 
 def _yolox(head: YOLOXHead, maps: Sequence[Tensor], score_thr: Tensor) -> Found:
@@ -100,8 +99,7 @@ def _yolox(head: YOLOXHead, maps: Sequence[Tensor], score_thr: Tensor) -> Found:
     kept = scores >= score_thr
     # The background's boxes are not trained, and a huge one would round the others in `_suppress`.
     boxes = torch.where(kept[:, None], head._bbox_decode(torch.cat(priors), deltas), 0.0)
-    found = Found(boxes, torch.where(kept, scores, _LEFT_OUT), labels)
-    return _suppress(found, ConfigDict(nms=head.test_cfg.nms))
+    return _suppress(Found(boxes, torch.where(kept, scores, _LEFT_OUT), labels), head.test_cfg.nms)
 
 
 def size_divisor(detector: BaseDetector) -> int:
@@ -159,7 +157,8 @@ class DetectorGraph(nn.Module):
         priors = rois.repeat(1, classes).reshape(-1, 4)
         boxes = _decode(head.bbox_coder, priors, deltas.reshape(-1, 4), corner)
         labels = torch.arange(passing.shape[0]) % classes
-        found = _suppress(Found(boxes, passing, labels), roi_head.test_cfg)
+        cfg = roi_head.test_cfg
+        found = _suppress(Found(boxes, passing, labels), cfg.nms, cfg.max_per_img)
         if isinstance(head, VotingBBoxHead):
             return _voted(found, boxes.reshape(-1, classes, 4), scores * real)
         return found
@@ -180,9 +179,9 @@ class DetectorGraph(nn.Module):
         rows, columns = ((side + step - 1) // step * step - side for side in (height, width))
         padded = F.pad(images, (0, columns, 0, rows), value=detector.data_preprocessor.pad_value)
         maps = detector.extract_feat(padded)
-        if isinstance(getattr(detector, "bbox_head", None), YOLOXHead):
+        if hasattr(detector, "roi_head"):
+            found = self._boxes(maps, corner, score_thr)
+            return (*found, self._masks(maps, found)) if detector.with_mask else tuple(found)
+        if isinstance(detector.bbox_head, YOLOXHead):
             return tuple(_yolox(detector.bbox_head, maps, score_thr))
-        if not hasattr(detector, "roi_head"):
-            return tuple(_dense(detector.bbox_head, maps, corner, score_thr))
-        found = self._boxes(maps, corner, score_thr)
-        return (*found, self._masks(maps, found)) if detector.with_mask else tuple(found)
+        return tuple(_dense(detector.bbox_head, maps, corner, score_thr))
