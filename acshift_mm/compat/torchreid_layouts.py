@@ -1,11 +1,12 @@
 """torchreid has two layouts, no way to register a model, and an extractor that drops weights.
 
+Its tools see only a model's direct children, and only layers of PyTorch's own classes.
 PyPI's 0.2.5 keeps under ``torchreid.reid`` what upstream's 1.4.0 has under ``torchreid``. Delete
 each part when upstream offers it.
 """
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from importlib import import_module
 from types import ModuleType
 
@@ -23,6 +24,16 @@ def _model_factory() -> dict[str, Callable[..., object]]:
 def add_model(name: str, build: Callable[..., object]) -> None:
     """Register a model with torchreid, unless it has one of that name already."""
     _model_factory().setdefault(name, build)
+
+
+def extend_tool(name: str, extended: Callable[..., object]) -> None:
+    """Make ``torchreid.utils.NAME(...)`` call ``extended(original, ...)``, in its engine too."""
+    original = getattr(reid_module("utils"), name)
+    tool = wraps(original)(partial(extended, original))
+    users = map(reid_module, ("utils", "utils.feature_extractor", "engine.engine"))
+    for module in (import_module(original.__module__), *users):
+        if name in vars(module):
+            vars(module)[name] = tool
 
 
 def extend_extractor(restore: Callable[[str, str], object | None]) -> None:

@@ -17,7 +17,8 @@ DEFAULT_SHARE = 0.2
 _MARKS = 16
 
 
-def _hash(text: str) -> int:
+def stable_hash(text: str) -> int:
+    """Return 48 bits that are the same in every run and on every machine."""
     return int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest()[:6], "big")
 
 
@@ -27,11 +28,11 @@ def position(path: str) -> float:
     Folder, suffix and letter case do not count, nor what Roboflow adds to its copies of a photo.
     """
     stem = re.sub(r"\.rf\.\w+$", "", PureWindowsPath(path).stem)
-    return _hash(folded(stem)) / 2**48
+    return stable_hash(folded(stem)) / 2**48
 
 
 def _mark(path: str) -> int:
-    return _hash(f"{position(path)} {os.path.isfile(path) and os.path.getsize(path)}")
+    return stable_hash(f"{position(path)} {os.path.isfile(path) and os.path.getsize(path)}")
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from ..data.given_images import Picture, to_rgb_image
 from ..data.image_check import check_images, spread
 from ..data.image_files import list_images
 from ..data.images import read_image, to_bgr
+from ..data.split import DEFAULT_SHARE
 from ..data.video_names import is_video
 from ..errors import InputError
 from ..files import write_json
@@ -28,10 +29,12 @@ from ..output import Output
 from ..saved.model import SavedModel
 from ..tasks.reid import matches as ranking
 from ..tasks.reid.crops import Crop
-from ..tasks.reid.folders import named_crop, read_splits
+from ..tasks.reid.folders import read_splits
+from ..tasks.reid.identities import named_crop
 from ..tasks.reid.loaders import plain_transform
 from ..tasks.reid.model import ReidModel, trained_model
 from ..tasks.reid.settings import Data, Evaluation
+from ..tasks.reid.splitting import at_share, hold_out
 from .exportable import Exportable
 from .inference import Inference
 from .metadata import pixel_notes
@@ -152,5 +155,6 @@ def exportable(cfg: Config, saved: SavedModel) -> Exportable:
 def training_images(cfg: Config, job: Job, count: int) -> list[Picture]:
     data = section(Data, cfg, "data")
     splits = read_splits(job.data_root or Path(), data.variant, training=True)
-    crops = (splits.hold_out(data.held_out) if data.held_out else splits).train
+    splits = splits if splits.query else at_share(splits, job.split or DEFAULT_SHARE)
+    crops = (hold_out(splits, data.held_out) if data.held_out else splits).train
     return [to_bgr(splits.read(crop.name)) for crop in spread(crops, count)]

@@ -1,4 +1,4 @@
-"""Our presets in torchreid's ``build_model``, and our checkpoints in its ``FeatureExtractor``."""
+"""Our presets in torchreid's ``build_model``, and our models in its extractor and its tools."""
 
 from functools import partial
 from importlib import import_module
@@ -20,3 +20,5 @@ def _add_presets(family: Family) -> None:
 for_each_family(_add_presets)
 torchreid_checkpoints.install()
 torchreid_layouts.extend_extractor(partial(_in_adapter, "restore"))
+for _name in ("open_specified_layers", "compute_model_complexity"):
+    torchreid_layouts.extend_tool(_name, partial(_in_adapter, _name))

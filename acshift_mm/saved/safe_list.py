@@ -112,7 +112,7 @@ RULES = {
     "reid": (
         _COMMON[0],
         Rule(_MODEL, _LAYERS, f"{_LAYER_TEXT} head pooling"),
-        Rule(r"data|loss|schedule", "", "root cross_root variant margin mining decay"),
+        Rule(r"data|loss|schedule", "", "root cross_root more_roots variant margin mining decay"),
     ),
     "graph": (Rule(_MODEL, "ACNetConv GCNConv", "branches learned"), Rule("", "", "data_root")),
 }

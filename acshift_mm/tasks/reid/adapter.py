@@ -1,13 +1,16 @@
-"""Our backbones in torchreid's ``build_model``, and our checkpoints in its ``FeatureExtractor``."""
+"""Our backbones in torchreid's ``build_model``, and our models in its extractor and its tools."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import torch
 from mmengine.config import Config
 from torch import Tensor, nn
 
 from ...backbones.family import PRESETS, architecture, describe, is_ours, type_name, weights_fit
 from ...backbones.presets import default_weights, preset, random_start_note
 from ...backbones.weights import load_model
+from ...engine.costs import multiply_adds
 from ...errors import InputError
 from ...messages import say
 from ...saved.model import SavedModel
@@ -87,3 +90,41 @@ def restore(name: str, path: str) -> nn.Module | None:
     model = trained_model(cfg, saved, "cpu")
     _hold_to_size(model, tuple(cfg.data.size), path)
     return model
+
+
+def _unwrapped(model: nn.Module) -> nn.Module:
+    return model.module if isinstance(model, nn.DataParallel) else model
+
+
+def open_specified_layers(
+    original: Callable[..., None], model: nn.Module, open_layers: str | Sequence[str]
+) -> None:
+    """Let ``open_layers`` name the backbone's stem and stages, as with torchreid's ResNets."""
+    names = [open_layers] if isinstance(open_layers, str) else open_layers
+    if isinstance(bare := _unwrapped(model), ReidModel) and "backbone" not in names:
+        parts = dict([*bare.backbone.named_children(), *bare.named_children()])
+        del parts["backbone"]
+        model = nn.ModuleDict(parts)
+    original(model, open_layers)
+
+
+def compute_model_complexity(
+    original: Callable[..., tuple[int, int]],
+    model: nn.Module,
+    input_size: Sequence[int],
+    verbose: bool = False,
+    only_conv_linear: bool = True,
+) -> tuple[int, int]:
+    """Return the parameters and multiply-adds of inference, with those of our own layers."""
+    if not isinstance(bare := _unwrapped(model), ReidModel):
+        return original(model, input_size, verbose, only_conv_linear)
+    used = (each for name, each in bare.named_parameters() if not name.startswith("classifier."))
+    parameters, was_training = sum(each.numel() for each in used), bare.training
+    images = torch.rand(tuple(input_size), device=next(bare.parameters()).device)
+    count = int(multiply_adds(bare.eval(), [images]))
+    if not only_conv_linear:  # Norms, activations and pooling, as torchreid counts them.
+        count += original(bare, input_size, False, False)[1] - original(bare, input_size)[1]
+    bare.train(was_training)
+    if verbose:
+        print(f"  Total (params={parameters:,}, flops={count:,})")
+    return parameters, count

@@ -1,8 +1,7 @@
 """Pictures of people, and the three splits of a re-ID data set."""
 
-import random
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +18,8 @@ PROTOCOLS = {
     "CUHK03 detected": (7365, 1400, 5332),
     "CUHK03 labeled": (7368, 1400, 5328),
     "Market-1501": (12936, 3368, 15913),
+    "MSMT17": (32621, 11659, 82161),
+    "VeRi-776": (37778, 1678, 11579),
 }
 
 
@@ -37,6 +38,16 @@ class Splits:
     query: list[Crop]
     gallery: list[Crop]
     read: Callable[[str], Image.Image] = read_image
+    # The identities that have a folder's name and not a number.
+    people: Mapping[int, str] = field(default_factory=dict)
+    has_cameras: bool = True
+
+    def person(self, identity: int) -> str:
+        return self.people.get(identity, str(identity))
+
+    @property
+    def _other_view(self) -> str:
+        return "another camera" if self.has_cameras else "another photo"
 
     def check(self, training: bool) -> None:
         """Refuse unusable splits, and decode each image in use to find corrupt ones early."""
@@ -44,15 +55,19 @@ class Splits:
         if both := {c.identity: c.name for c in self.query + self.gallery if c.identity in trained}:
             identity, name = next(iter(both.items()))
             raise InputError(
-                f"Identity {format_list(both)} is in both train and test ({trained[identity]} and "
-                f"{name}). Keep each person on one side, under a number of their own."
+                f"Identity {format_list(list(map(self.person, both)))} is in both train and test "
+                f"({trained[identity]} and {name}). Keep each person on one side, under a number "
+                "or a name of their own."
             )
         if self.unmatched() == len(self.query):
             raise InputError(
-                f"No query in {self.source} has a match from another camera in the gallery, so "
-                "there is nothing to score."
+                f"No query in {self.source} has a match from {self._other_view} in the gallery, "
+                "so there is nothing to score."
             )
-        names = [c.name for c in (self.train if training else []) + self.query + self.gallery]
+        if len({crop.identity for crop in self.gallery}) == 1 and self.query == self.gallery:
+            raise InputError(f"{self.source} has one identity to score, so no match can be wrong.")
+        used = (self.train if training else []) + self.query + self.gallery
+        names = list(dict.fromkeys(crop.name for crop in used))
         if self.read is read_image:
             check_images(names, decode=True)
             return
@@ -65,21 +80,6 @@ class Splits:
             cameras.setdefault(crop.identity, set()).add(crop.camera)
         return sum(not cameras.get(crop.identity, set()) - {crop.camera} for crop in self.query)
 
-    def hold_out(self, count: int) -> "Splits":
-        """Score on ``count`` training identities, always the same, with a query per camera."""
-        identities = sorted({crop.identity for crop in self.train})
-        if not 0 < count < len(identities):
-            raise InputError(f"data.held_out={count}, and train has {len(identities)} identities.")
-        held = set(random.Random(0).sample(identities, count))
-        rest = [crop for crop in self.train if crop.identity in held]
-        query = {(crop.identity, crop.camera): crop for crop in rest}
-        return replace(
-            self,
-            train=[crop for crop in self.train if crop.identity not in held],
-            query=list(query.values()),
-            gallery=[crop for crop in rest if query[crop.identity, crop.camera] != crop],
-        )
-
     def _named(self) -> dict[str, list[Crop]]:
         return dict(train=self.train, query=self.query, gallery=self.gallery)
 
@@ -91,15 +91,18 @@ class Splits:
             **dict(zip(self._named(), counts, strict=True)),
             protocol=protocol,
             subset=protocol is None,
+            across_cameras=self.has_cameras,
             unmatched_queries=self.unmatched(),
         )
 
     def __str__(self) -> str:
+        fields = (1, 2) if self.has_cameras else (1,)
+        headings = ["", "images", "identities", "cameras"][: 2 + len(fields)]
         rows = [
-            [name, *map(str, (len(crops), *(len({c[i] for c in crops}) for i in (1, 2))))]
+            [name, *map(str, (len(crops), *(len({c[i] for c in crops}) for i in fields)))]
             for name, crops in self._named().items()
         ]
         return (
-            f"{self.source}\n{table([['', 'images', 'identities', 'cameras'], *rows])}\n"
-            f"{self.unmatched()} queries have no match in another camera, and are not scored."
+            f"{self.source}\n{table([headings, *rows])}\n"
+            f"{self.unmatched()} queries have no match in {self._other_view}, and are not scored."
         )

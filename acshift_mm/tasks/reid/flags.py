@@ -1,6 +1,7 @@
-"""``--epochs``, ``--size`` and ``--batch-size`` for a re-ID config."""
+"""``--epochs``, ``--size`` and ``--batch-size`` for a re-ID config, and a batch that fits."""
 
 import math
+from collections.abc import Sequence
 
 from mmengine.dist import get_world_size
 
@@ -8,6 +9,7 @@ from ...config.loading import section
 from ...config.plan import Plan
 from ...errors import InputError
 from ...messages import say
+from .crops import Crop
 from .settings import Data, Schedule
 
 
@@ -18,9 +20,13 @@ def _set(plan: Plan, part: str, **values: object) -> None:
             say(f"{part}.{key} = {value}")
 
 
-def apply_flags(plan: Plan, training_images: int) -> Data:
+def apply_flags(plan: Plan, train: Sequence[Crop]) -> Data:
     """Return the data's settings. An epoch is as many images as the training set has."""
     job, data = plan.job, section(Data, plan.cfg, "data")
+    most = len({crop.identity for crop in train}) // get_world_size()
+    if job.training and not job.batch_size and 2 <= most < data.identities:
+        _set(plan, "data", identities=most)
+        data = section(Data, plan.cfg, "data")
     if job.size:
         sides = tuple(round(side * job.size / max(data.size)) for side in data.size)
         _set(plan, "data", size=sides)
@@ -32,11 +38,7 @@ def apply_flags(plan: Plan, training_images: int) -> Data:
             raise InputError(
                 f"--batch-size must be a multiple of data.images, {data.images} for each identity."
             )
-        seen = (
-            job.epochs * training_images / get_world_size()
-            if job.epochs
-            else schedule.steps * before
-        )
+        seen = job.epochs * len(train) / get_world_size() if job.epochs else schedule.steps * before
         steps = math.ceil(seen / batch)
         _set(plan, "data", identities=batch // data.images)
         _set(plan, "schedule", steps=steps, warm_up=min(schedule.warm_up, steps // 10))

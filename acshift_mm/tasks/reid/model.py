@@ -92,8 +92,12 @@ class ReidModel(nn.Module):
         pixels = pixels if wanted["bgr_to_rgb"] else pixels.flip(1)
         return (pixels - column(wanted["mean"])) / column(wanted["std"])
 
+    def featuremaps(self, x: Tensor) -> Tensor:
+        """Return the last stage's maps, as torchreid's models do."""
+        return self.backbone(self.backbone_input(x))[-1]
+
     def _pooled(self, x: Tensor) -> Tensor:
-        maps = self.backbone(self.backbone_input(x))[-1]
+        maps = self.featuremaps(x)
         # The rows of adaptive pooling, which ONNX lacks for maps of any height.
         rows, count = maps.shape[2], self.stripes
         edges = [(rows * n // count, (rows * (n + 1) + count - 1) // count) for n in range(count)]

@@ -17,11 +17,14 @@ class Data:
     erasing: float = 0.5
     workers: int = 4
     cross_root: str | None = None
+    more_roots: list[str] | None = None
 
     def __post_init__(self) -> None:
         choice("data.variant", self.variant, ("detected", "labeled"))
         if min(self.identities, self.images) < 2:
             raise InputError("A triplet needs data.identities and data.images of 2 or more.")
+        if isinstance(self.more_roots, str):
+            self.more_roots = [self.more_roots]
         self.size = (self.size[0], self.size[1])
 
 

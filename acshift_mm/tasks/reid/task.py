@@ -36,6 +36,7 @@ from .matches import PICTURE
 from .model import ReidModel, trained_model
 from .scoring import score
 from .settings import Data, Evaluation, Loss, Schedule
+from .splitting import at_share, hold_out, settle_split, trained_with
 
 HEADLINE = {
     "reid/rank1": "rank-1",
@@ -43,7 +44,10 @@ HEADLINE = {
     "reid/cross_rank1": "cross rank-1",
     "reid/cross_mAP": "cross mAP",
 }
-FLAGS = ("backbone", "backbone_weights", "amp", "compile", "launcher", "show_dir", *RECIPE_FLAGS)
+FLAGS = (
+    *("backbone", "backbone_weights", "amp", "compile", "launcher", "show_dir"),
+    *("split", *RECIPE_FLAGS),
+)
 
 
 def choose_data(cfg: Config, job: Job) -> None:
@@ -53,7 +57,13 @@ def choose_data(cfg: Config, job: Job) -> None:
         draw_dataset(job.data_root)
         use_demo_recipe(cfg)
     if job.data_root:
-        cfg.merge_from_dict({"data.root": str(job.data_root)})
+        given = str(job.data_root)
+        root, *more = [given] if job.data_root.exists() else map(str.strip, given.split(","))
+        cfg.merge_from_dict({"data.root": root})
+        if more := list(filter(None, more)):
+            if not job.training:
+                raise InputError("A test scores one --data-root. Give another as data.cross_root.")
+            cfg.data.more_roots = more
 
 
 def _place(model: nn.Module, plan: Plan) -> None:
@@ -102,9 +112,27 @@ def _train(plan: Plan, work_dir: WorkDir, splits: Splits, data: Data) -> tuple[R
 
 
 def _read(root: str, data: Data, training: bool) -> Splits:
-    splits = read_splits(Path(root).expanduser(), data.variant, training or bool(data.held_out))
-    splits = splits.hold_out(data.held_out) if data.held_out else splits
-    splits.check(training)
+    return read_splits(Path(root).expanduser(), data.variant, training or bool(data.held_out))
+
+
+def _own_data(plan: Plan, data: Data) -> Splits:
+    splits = _read(data.root, data, plan.job.training)
+    splits = splits if splits.query else settle_split(splits, plan)
+    splits = hold_out(splits, data.held_out) if data.held_out else splits
+    if plan.job.training and data.more_roots:
+        splits = trained_with(splits, [_read(root, data, True) for root in data.more_roots])
+    splits.check(plan.job.training)
+    say(str(splits))
+    return splits
+
+
+def _cross_data(root: str, data: Data) -> Splits:
+    splits = _read(root, data, training=False)
+    if data.held_out:
+        splits = hold_out(splits, data.held_out)
+    elif not splits.query:
+        splits = at_share(splits, 1)
+    splits.check(training=False)
     say(str(splits))
     return splits
 
@@ -113,9 +141,9 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
     cfg, job, tested = plan.cfg, plan.job, None if plan.job.training else plan.saved
     shorten_console()
     data, settings = section(Data, cfg, "data"), section(Evaluation, cfg, "evaluation")
-    splits = _read(data.root, data, job.training)
-    cfg.data = vars(data := apply_flags(plan, len(splits.train)))
-    others = [_read(data.cross_root, data, training=False)] if data.cross_root else []
+    splits = _own_data(plan, data)
+    cfg.data = vars(data := apply_flags(plan, splits.train))
+    others = [_cross_data(data.cross_root, data)] if data.cross_root else []
     if job.show_dir:
         work_dir.claim_too(Output(job.show_dir, [PICTURE]))
     if tested:
@@ -131,9 +159,15 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
     counts = splits.facts() | dict(held_out=data.held_out)
     if counts["subset"]:
         scored.warnings.append(
-            "Scored on a subset, or on data of your own: the counts are not those of CUHK03's "
-            "767/700 protocol or of Market-1501, so this does not compare with published figures."
+            "Scored on a subset, or on data of your own: the counts are not those of a public "
+            "protocol, so this does not compare with published figures."
         )
+    scored.warnings += [
+        f"{each.source} names no cameras, so its score is not across cameras. Photos from one "
+        "camera are far easier to match."
+        for each in (splits, *others)
+        if not each.has_cameras
+    ]
     if others:
         counts["cross"] = others[0].facts()
     parameters = sum(parameter.numel() for parameter in model.parameters())

@@ -44,6 +44,41 @@ def test_weights_come_to_one_scale_with_the_same_features(tmp_path):
     assert layer.gain.mean().item() == pytest.approx(1, abs=0.01)
 
 
+def test_the_complexity_is_that_of_torchreids_own_resnet():
+    count, size = torchreid.utils.compute_model_complexity, (1, 3, 64, 32)
+    theirs, acnet = (
+        torchreid.models.build_model(name, 7, pretrained=False)
+        for name in ("resnet18", "acnet_r18")
+    )
+    plain = ReidModel(dict(type="ResNet", depth=18), "none", 7)
+    assert count(plain, size) == count(theirs, size) and plain.training
+    # Ours has no pooling layer to count.
+    assert count(plain, size, False, False) == pytest.approx(
+        count(theirs, size, False, False), 0.01
+    )
+    layers = [each for each in acnet.backbone.modules() if isinstance(each, torch.nn.Linear)]
+    assert count(acnet, size)[1] == count(theirs, size)[1] + sum(x.weight.numel() for x in layers)
+    assert count(acnet, size)[0] == sum(each.numel() for each in acnet.backbone.parameters())
+
+
+@pytest.mark.parametrize("names", ["classifier", ["layer4", "classifier"], ["backbone"]])
+def test_named_layers_are_opened(names):
+    model = ReidModel(dict(type="ACNetResNet", depth=18, base_channels=4), "none", 7)
+    torchreid.engine.Engine.two_stepped_transfer_learning(None, 0, 1, names, model)
+    wanted = {names} if isinstance(names, str) else set(names)
+    for name, parameter in model.named_parameters():
+        assert parameter.requires_grad == bool(wanted & set(name.split(".")))
+    assert model.backbone.layer3[0].bn1.training == ("backbone" in wanted)
+    with pytest.raises(AssertionError, match="layer5"):
+        torchreid.utils.open_specified_layers(model, "layer5")
+
+
+def test_featuremaps_pool_to_the_features():
+    model = as_if_trained(ReidModel(dict(type="ResNet", depth=18, base_channels=4), "none")).eval()
+    x = torch.randn(2, 3, 64, 32)
+    torch.testing.assert_close(model.featuremaps(x).mean((2, 3)), model(x))
+
+
 def test_caffe_weights_get_their_own_input():
     model = ReidModel(dict(type="ResNet", base_channels=4), data_preprocessor=CAFFE)
     seen, pixel = [], torch.tensor([200.0, 100, 0])

@@ -7,6 +7,7 @@ from scipy.io import savemat
 
 from acshift_mm.errors import InputError
 from acshift_mm.tasks.reid.folders import read_splits
+from acshift_mm.tasks.reid.splitting import hold_out
 
 
 @pytest.fixture
@@ -58,7 +59,7 @@ def test_queries_without_a_match_are_counted(root):
 
 
 def test_held_out_identities_come_from_train(people):
-    splits = read_splits(people, "detected", True).hold_out(5)
+    splits = hold_out(read_splits(people, "detected", True), 5)
     splits.check(True)
     assert list(map(len, labels(splits))) == [66, 10, 20]
     assert all("bounding_box_train" in crop.name for crop in splits.query + splits.gallery)
