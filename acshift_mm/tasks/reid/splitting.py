@@ -21,7 +21,7 @@ from .crops import Crop, Splits
 _FEWEST = 2
 
 
-def _refuse_copies(trained: Sequence[Crop], scored: Sequence[Crop]) -> None:
+def refuse_copies(trained: Sequence[Crop], scored: Sequence[Crop]) -> None:
     sides = [[c.name for c in crops if isfile(c.name)] for crops in (scored, trained)]
     if copies := trained_on(*sides):
         test, train = (next(n for n in side if digest(n) == copies[0]) for side in sides)
@@ -37,7 +37,7 @@ def numbered_apart(splits: Splits) -> Splits:
     sides = [{crop.identity for crop in crops} for crops in (splits.train, scored)]
     if not all(side and side == set(range(len(side))) for side in sides):
         return splits
-    _refuse_copies(splits.train, scored)
+    refuse_copies(splits.train, scored)
     say("Note: train and test each number their identities from 0, so they are other people.")
     query, gallery = (
         [crop._replace(identity=crop.identity + len(sides[0])) for crop in crops]
@@ -117,7 +117,7 @@ def trained_with(splits: Splits, others: Sequence[Splits]) -> Splits:
         for crop in other.train:
             own = stable_hash(f"{index}/{crop.identity}")
             added.append(crop if crop.identity in other.people else crop._replace(identity=own))
-    _refuse_copies(added, splits.query + splits.gallery)
+    refuse_copies(added, splits.query + splits.gallery)
     packed = (each for each in (splits, *others) if each.read is not read_image)
     readers = {c.name: each.read for each in packed for c in each.train + each.query + each.gallery}
     read = _Readers(readers) if readers else read_image

@@ -36,7 +36,7 @@ from .matches import PICTURE
 from .model import ReidModel, trained_model
 from .scoring import score
 from .settings import Data, Evaluation, Loss, Schedule
-from .splitting import at_share, hold_out, settle_split, trained_with
+from .splitting import at_share, hold_out, refuse_copies, settle_split, trained_with
 
 HEADLINE = {
     "reid/rank1": "rank-1",
@@ -144,6 +144,8 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
     splits = _own_data(plan, data)
     cfg.data = vars(data := apply_flags(plan, splits.train))
     others = [_cross_data(data.cross_root, data)] if data.cross_root else []
+    if others and job.training:
+        refuse_copies(splits.train, others[0].query + others[0].gallery)
     if job.show_dir:
         work_dir.claim_too(Output(job.show_dir, [PICTURE]))
     if tested:

@@ -186,3 +186,10 @@ def test_too_few_people(tiny_reid, tmp_path, capsys):
     root = photos(tmp_path / "few, for now", "p{}/a.png", "p{}/b.png", people=range(3))
     assert cli("train", tiny_reid, "--data-root", root, "--work-dir", tmp_path / "work") == 1
     assert "Each side needs 2" in capsys.readouterr().err
+
+
+def test_cross_scores_are_not_of_people_trained_on(tiny_reid, tmp_path, capsys):
+    root = photos(tmp_path / "own", "p{}/a.png", "p{}/b.png", people=range(8))
+    flags = ["--data-root", root, "--work-dir", tmp_path / "work"]
+    assert cli("train", tiny_reid, *flags, "--cfg-options", f"data.cross_root={root}") == 1
+    assert "is the same image" in capsys.readouterr().err
