@@ -5,29 +5,24 @@ from a file. Delete this when torchreid saves plain types.
 """
 
 import pickle
-from functools import wraps
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
 from .safe_pickle import load_file
-from .torchreid_layouts import reid_module
+from .torchreid_layouts import extend_tool
+
+
+def _load_checkpoint(original: Callable[..., object], fpath: str | Path | None) -> object:
+    if fpath is None or not (path := Path(fpath).expanduser()).is_file():
+        return original(fpath)
+    try:
+        return load_file(path)
+    except pickle.UnpicklingError:  # The user may have told PyTorch to trust the file.
+        return original(fpath)
 
 
 def install() -> None:
-    if torch.__version__ < "2.6":
-        return
-    tools = reid_module("utils.torchtools")
-    original = tools.load_checkpoint
-
-    @wraps(original)
-    def load_checkpoint(fpath: str | Path | None) -> object:
-        if fpath is None or not (path := Path(fpath).expanduser()).is_file():
-            return original(fpath)
-        try:
-            return load_file(path)
-        except pickle.UnpicklingError:  # The user may have told PyTorch to trust the file.
-            return original(fpath)
-
-    for module in (tools, reid_module("utils")):
-        vars(module)["load_checkpoint"] = load_checkpoint
+    if torch.__version__ >= "2.6":
+        extend_tool("load_checkpoint", _load_checkpoint)

@@ -31,6 +31,11 @@ def position(path: str) -> float:
     return stable_hash(folded(stem)) / 2**48
 
 
+def share_above(place: float) -> float:
+    """Return the least share of six decimals that holds out what has this position."""
+    return math.floor(place * 1e6 + 1) / 1e6
+
+
 def _mark(path: str) -> int:
     return stable_hash(f"{position(path)} {os.path.isfile(path) and os.path.getsize(path)}")
 
@@ -79,7 +84,7 @@ def with_both_sides(split: Split, labelled: Collection[str], training: bool) -> 
     """Widen a training's share until it holds one of the ``labelled`` images, and announce it."""
     places, share = sorted(map(position, labelled)) or [0.0], split.share
     if training:
-        share = max(share, math.floor(places[0] * 1e6 + 1) / 1e6)
+        share = max(share, share_above(places[0]))
     if places[0] >= share or (training and places[-1] < share):
         raise InputError(
             f"--split {share:g} leaves one side without any of the {len(labelled)} labelled "

@@ -25,20 +25,20 @@ def named_crop(path: Path) -> Crop | None:
 
 
 def _by_file_names(places: _Places) -> list[Crop]:
-    if unnamed := [path for path in places if not named_crop(path)]:
+    named = {path: crop for path in places if (crop := named_crop(path))}
+    if unnamed := [path for path in places if path not in named]:
         raise InputError(
             f"{min(unnamed, key=lambda path: len(path.parts))} is not named IDENTITY_cCAMERA…, as "
             "0002_c1_7.jpg is. Name all images so, or put all into one folder for each person."
         )
-    crops = list(filter(None, map(named_crop, places)))
     first_of_name: dict[str, Path] = {}
-    for path, crop in zip(places, crops, strict=True):
+    for path, crop in named.items():
         if (first := first_of_name.setdefault(path.name, path)) != path:
             raise InputError(
                 f"{first} and {path} have one name, which makes them identity {crop.identity}. "
                 "Rename one, or if each folder is a person, take the leading numbers off the names."
             )
-    return crops
+    return list(named.values())
 
 
 def _identity(folder: str) -> int:

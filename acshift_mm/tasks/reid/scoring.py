@@ -30,8 +30,9 @@ class Ranked(Outcome):
 
 def _embeddings(model: nn.Module, splits: Splits, data: Data, amp: bool) -> list[Tensor]:
     say(f"Ranking {len(splits.gallery)} gallery images for {len(splits.query)} queries")
-    sides = (splits.query, splits.gallery)
-    return [embed(model, crops, splits.read, data, amp, get_device()) for crops in sides]
+    embedded = partial(embed, model, read=splits.read, data=data, amp=amp, device=get_device())
+    asked = embedded(splits.query)
+    return [asked, asked if splits.gallery == splits.query else embedded(splits.gallery)]
 
 
 def score(

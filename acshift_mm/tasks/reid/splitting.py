@@ -1,6 +1,5 @@
 """Decide which people are trained on and which are scored. Nobody is on both sides."""
 
-import math
 import random
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -12,7 +11,7 @@ from PIL import Image
 from ...config.plan import Plan
 from ...data.images import read_image
 from ...data.overlap import digest, trained_on
-from ...data.split import Split, position, split_for, stable_hash
+from ...data.split import Split, position, share_above, split_for, stable_hash
 from ...errors import InputError
 from ...messages import say
 from .crops import Crop, Splits
@@ -86,7 +85,7 @@ def settle_split(splits: Splits, plan: Plan) -> Splits:
     places = sorted(position(keys[n]) for n, cameras in views.items() if len(cameras) > 1)
     share = split.share
     if training and len(places) >= _FEWEST:
-        share = max(share, math.floor(places[_FEWEST - 1] * 1e6 + 1) / 1e6)
+        share = max(share, share_above(places[_FEWEST - 1]))
     held = sum(place < share for place in places)
     if held < _FEWEST or (training and len(places) - held < _FEWEST):
         raise InputError(
