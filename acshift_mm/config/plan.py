@@ -86,6 +86,8 @@ class Plan:
     classes: list[str] = field(default_factory=list)
     split: Split | None = None
     trained_on: list[str] = field(default_factory=list)
+    # The digests of the images of further roots that are trained on whole.
+    unsplit: list[str] = field(default_factory=list)
     # For a caller who watches or extends a run on mmengine's Runner. The config does not save them.
     hooks: list[Hook] = field(default_factory=list)
 
@@ -128,7 +130,9 @@ class Plan:
         # A saved config, and so `shrink`, reads the sides of an earlier run's split as they are.
         earlier = dict(self.cfg.get(SPLIT_KEY) or self.trained_split)
         split = self.split.recorded() if self.split else earlier
-        return replace(record_of(self.cfg, self.classes), trained_on=self.trained_on, split=split)
+        unsplit = sorted({*self.unsplit, *(self.saved.record.unsplit if self.saved else ())})
+        record = record_of(self.cfg, self.classes)
+        return replace(record, trained_on=self.trained_on, split=split, unsplit=unsplit)
 
     def changed_settings(self, earlier: SavedModel) -> list[Difference]:
         """Return what differs between the run that saved ``earlier``, if it was ours, and this."""

@@ -4,7 +4,7 @@ import hashlib
 import math
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
 
@@ -15,6 +15,8 @@ from .image_files import folded
 
 DEFAULT_SHARE = 0.2
 _MARKS = 16
+# Gives the hashes by which a checkpoint knows the images of a path again.
+Marks = Callable[[str], Iterable[int]]
 
 
 def stable_hash(text: str) -> int:
@@ -36,8 +38,8 @@ def share_above(place: float) -> float:
     return math.floor(place * 1e6 + 1) / 1e6
 
 
-def _mark(path: str) -> int:
-    return stable_hash(f"{position(path)} {os.path.isfile(path) and os.path.getsize(path)}")
+def _by_name_and_size(path: str) -> list[int]:
+    return [stable_hash(f"{position(path)} {os.path.isfile(path) and os.path.getsize(path)}")]
 
 
 @dataclass(frozen=True)
@@ -46,20 +48,26 @@ class Split:
 
     share: float
     paths: Collection[str]
+    marks: Marks = _by_name_and_size
 
     def side(self, held_out: bool) -> list[str]:
         return [path for path in self.paths if (position(path) < self.share) == held_out]
 
     def recorded(self) -> Settings:
         """Return the share, and hashes of a few training images by which to know this data."""
-        return dict(share=self.share, marks=sorted(map(_mark, self.side(False)))[:_MARKS])
+        marks = sorted(mark for path in self.side(False) for mark in self.marks(path))
+        return dict(share=self.share, marks=marks[:_MARKS])
 
     def listed(self) -> Settings:
         return dict(share=self.share, train=self.side(False), val=self.side(True))
 
 
 def split_for(
-    paths: Collection[str], asked: float | None, recorded: Settings, training: bool
+    paths: Collection[str],
+    asked: float | None,
+    recorded: Settings,
+    training: bool,
+    marks: Marks = _by_name_and_size,
 ) -> Split | None:
     """Split data that has no split of its own. Return None if a test is to score all of it.
 
@@ -68,8 +76,10 @@ def split_for(
         asked: ``--split``.
         recorded: The split of the loaded model's training, which holds again on the same data.
         training: Whether the run trains.
+        marks: What tells this data from other data.
     """
-    is_known = recorded and not set(recorded["marks"]).isdisjoint(map(_mark, paths))
+    found = (mark for path in paths for mark in marks(path))
+    is_known = recorded and not set(recorded["marks"]).isdisjoint(found)
     known = recorded["share"] if is_known else None
     if asked and known and asked > known:
         raise InputError(
@@ -77,7 +87,7 @@ def split_for(
             "would score it on its training images. Leave out --split."
         )
     share = asked or known or (DEFAULT_SHARE if training else None)
-    return Split(share, paths) if share else None
+    return Split(share, paths, marks) if share else None
 
 
 def with_both_sides(split: Split, labelled: Collection[str], training: bool) -> Split:

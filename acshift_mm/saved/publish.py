@@ -34,5 +34,5 @@ def public_record(saved: SavedModel, record: Record) -> Record:
         if isinstance(node.get("classes"), str):
             node["classes"] = record.classes
     own = dict(config=config, starting_weights=start)
-    own |= dict(trained_on=saved.record.trained_on, split=saved.record.split)
+    own |= {name: getattr(saved.record, name) for name in ("trained_on", "split", "unsplit")}
     return Record(**map_texts(to_builtin_types(vars(record) | own), public_text))

@@ -29,6 +29,8 @@ class Record:
     trained_on: list[str] = field(default_factory=list)
     # For data without a split of its own: the held-out share, and marks by which to know the data.
     split: Settings = field(default_factory=dict)
+    # The digests of the images of re-ID's further roots that had no split, and were all trained on.
+    unsplit: list[str] = field(default_factory=list)
     # Starting weights from `distill` have this, and neither a task nor a config.
     distillation: Settings = field(default_factory=dict)
 
@@ -45,6 +47,7 @@ class Record:
             config=not record.config or isinstance(record.config.get("model"), dict),
             classes=all(isinstance(name, str | int) for name in record.classes),
             trained_on=all(isinstance(digest, str) for digest in record.trained_on),
+            unsplit=all(isinstance(digest, str) for digest in record.unsplit),
             split=not record.split or _is_split(record.split),
             preprocessing=all(map(_is_numbers, pixels)),
         )
@@ -53,12 +56,12 @@ class Record:
         return record
 
     def stored(self) -> Settings:
-        """Return the entries to write. The last three, and a model's own, only where they apply."""
+        """Return the entries to write. The last four, and a model's own, only where they apply."""
         entries = vars(self) | dict(starting_weights=self.starting_weights or None)
         return {k: v for k, v in entries.items() if v or (self.task and k not in _OPTIONAL)}
 
 
-_OPTIONAL = ("trained_on", "split", "distillation")
+_OPTIONAL = ("trained_on", "split", "unsplit", "distillation")
 
 
 def _is_numbers(values: object) -> bool:

@@ -1,6 +1,6 @@
 """Pictures of people, and the three splits of a re-ID data set."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from PIL import Image
 
 from ...data.image_check import check_images
 from ...data.images import read_image
+from ...data.split import stable_hash
 from ...errors import InputError, format_list
 from ...messages import progress, table
 
@@ -44,6 +45,13 @@ class Splits:
 
     def person(self, identity: int) -> str:
         return self.people.get(identity, str(identity))
+
+    def anonymous(self, identities: Iterable[int]) -> list[str]:
+        """Return what a checkpoint keeps. A named person's entry hashes all the others' names too,
+        so that it cannot confirm a guess of one name.
+        """
+        everyone = stable_hash(str(trained := sorted(identities)))
+        return [str(stable_hash(f"{everyone} {n}") if n in self.people else n) for n in trained]
 
     @property
     def _other_view(self) -> str:

@@ -11,7 +11,7 @@ from PIL import Image
 from ...config.plan import Plan
 from ...data.images import read_image
 from ...data.overlap import digest, trained_on
-from ...data.split import Split, position, share_above, split_for, stable_hash
+from ...data.split import Marks, Split, position, share_above, split_for, stable_hash
 from ...errors import InputError
 from ...messages import say
 from .crops import Crop, Splits
@@ -75,10 +75,19 @@ def at_share(splits: Splits, share: float) -> Splits:
     return _scoring(splits, {n for n, key in _keys(splits).items() if position(key) < share})
 
 
+def _by_content(splits: Splits, keys: Mapping[int, str]) -> Marks:
+    """Know people by their photos. Other data has the same names, and a name can be guessed."""
+    photos = defaultdict(list)
+    for crop in splits.train:
+        photos[keys[crop.identity]].append(crop.name)
+    return lambda key: (stable_hash(digest(photo)) for photo in photos[key])
+
+
 def settle_split(splits: Splits, plan: Plan) -> Splits:
     """Split data that has no split, and set ``plan.split``. A test of new data scores all of it."""
     keys, training, views = _keys(splits), plan.job.training, defaultdict(set)
-    if not (split := split_for(keys.values(), plan.job.split, plan.trained_split, training)):
+    marks = _by_content(splits, keys)
+    if not (split := split_for(keys.values(), plan.job.split, plan.trained_split, training, marks)):
         return at_share(splits, 1)
     for crop in splits.train:
         views[crop.identity].add(crop.camera)
@@ -94,7 +103,7 @@ def settle_split(splits: Splits, plan: Plan) -> Splits:
             f"{held}. Each side needs {_FEWEST}. Add people, or choose another share."
         )
     say(f"The data has no split, so a share of {share:g} of its people is held out (--split).")
-    plan.split = Split(share, list(keys.values()))
+    plan.split = Split(share, list(keys.values()), marks)
     return at_share(splits, share)
 
 

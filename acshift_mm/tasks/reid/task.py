@@ -15,6 +15,7 @@ from ...backbones.weights import backbone_in, load_model
 from ...config.job import RECIPE_FLAGS, Job
 from ...config.loading import section
 from ...config.plan import Plan
+from ...data.overlap import among, digest
 from ...engine import resume
 from ...engine.console import shorten_console
 from ...engine.curves import training_curves
@@ -80,7 +81,7 @@ def _train(plan: Plan, work_dir: WorkDir, splits: Splits, data: Data) -> tuple[R
     seed = cfg.get("randomness", {}).get("seed")
     seed = set_random_seed(sync_random_seed() if seed is None else seed)
     manager = TripletDataManager(splits, data, seed)
-    identities = plan.classes = list(map(str, manager.identities))
+    identities = plan.classes = splits.anonymous(manager.identities)
     if checkpoint and plan.resuming:
         resume.refuse_without(("optimizer", "scaler"), checkpoint)
         if identities != plan.trained_classes:
@@ -120,7 +121,9 @@ def _own_data(plan: Plan, data: Data) -> Splits:
     splits = splits if splits.query else settle_split(splits, plan)
     splits = hold_out(splits, data.held_out) if data.held_out else splits
     if plan.job.training and data.more_roots:
-        splits = trained_with(splits, [_read(root, data, True) for root in data.more_roots])
+        others = [_read(root, data, True) for root in data.more_roots]
+        splits = trained_with(splits, others)
+        plan.unsplit = [digest(c.name) for each in others if not each.query for c in each.train]
     splits.check(plan.job.training)
     say(str(splits))
     return splits
@@ -146,6 +149,9 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
     others = [_cross_data(data.cross_root, data)] if data.cross_root else []
     if others and job.training:
         refuse_copies(splits.train, others[0].query + others[0].gallery)
+    if plan.saved:
+        names = {crop.name for each in (splits, *others) for crop in each.query + each.gallery}
+        plan.trained_on = among(sorted(names), set(plan.saved.record.unsplit))
     if job.show_dir:
         work_dir.claim_too(Output(job.show_dir, [PICTURE]))
     if tested:
@@ -174,5 +180,6 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
         counts["cross"] = others[0].facts()
     parameters = sum(parameter.numel() for parameter in model.parameters())
     facts = outcome.facts | dict(data=counts, reranked=settings.rerank, parameters=parameters)
+    facts |= dict(trained_on=len(plan.trained_on)) if plan.trained_on else {}
     sections = outcome.sections + scored.sections
     return replace(scored, facts=facts, sections=sections, checkpoint=outcome.checkpoint)

@@ -177,9 +177,23 @@ def test_a_run_on_folders_and_its_test_score_the_same_people(tiny_reid, tmp_path
     assert cli("test", checkpoint, "--work-dir", tmp_path / "same") == 0
     assert scores(tmp_path / "same") == scores(work)
     assert cli("test", checkpoint, "--data-root", more, "--work-dir", tmp_path / "new") == 0
-    assert read_json(tmp_path / "new/metrics.json")["data"]["query"] == 8
+    assert read_json(tmp_path / "new/metrics.json")["trained_on"] == 8
+    assert "8 of the scored images were also trained on" in capsys.readouterr().out
+    namesakes = photos(tmp_path / "namesakes", "Dr. {}/a.png", "Dr. {}/b.png", people=range(10))
+    assert cli("test", checkpoint, "--data-root", namesakes, "--work-dir", tmp_path / "all") == 0
+    metrics = read_json(tmp_path / "all/metrics.json")
+    assert metrics["data"]["query"] == 20 and "trained_on" not in metrics
     assert cli("test", checkpoint, *flags, "--work-dir", tmp_path / "both") == 1
     assert "one --data-root" in capsys.readouterr().err
+
+
+def test_one_name_cannot_be_looked_up_in_a_checkpoint(tmp_path):
+    team, other = (
+        read_splits(photos(tmp_path / n, "{}/a.png", people=["Ann", n, 7]), "detected", True)
+        for n in ("Bo", "Cy")
+    )
+    kept = [set(each.anonymous(identities(each.train))) for each in (team, other)]
+    assert len(kept[0]) == 3 and kept[0] & kept[1] == {"7"}
 
 
 def test_too_few_people(tiny_reid, tmp_path, capsys):
