@@ -38,6 +38,7 @@ from .model import ReidModel, trained_model
 from .scoring import score
 from .settings import Data, Evaluation, Loss, Schedule
 from .splitting import at_share, hold_out, refuse_copies, settle_split, trained_with
+from .start import start_from_model
 
 HEADLINE = {
     "reid/rank1": "rank-1",
@@ -91,8 +92,10 @@ def _train(plan: Plan, work_dir: WorkDir, splits: Splits, data: Data) -> tuple[R
             )
     with paired_building(seed):
         model = ReidModel(**cfg.model, num_classes=len(identities) if loss.cross_entropy else 0)
-    if checkpoint:
-        say(load_model(model, checkpoint, whole=plan.resuming))
+    if checkpoint and plan.resuming:
+        say(load_model(model, checkpoint, whole=True))
+    elif plan.saved:
+        start_from_model(model, plan.saved, plan)
     elif plan.backbone_weights:
         model.start_from(weights := plan.backbone_weights(), plan.weights_prefix)
         weights.free_tensors()
