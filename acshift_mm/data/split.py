@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PureWindowsPath
 
 from ..errors import InputError
@@ -101,4 +101,4 @@ def with_both_sides(split: Split, labelled: Collection[str], training: bool) -> 
             "images. It is the share for validation. Choose another, or label more images."
         )
     say(f"The data has no split, so a share of {share:g} is held out by file name (--split).")
-    return Split(share, split.paths)
+    return replace(split, share=share)

@@ -11,7 +11,7 @@ from PIL import Image
 from ...config.plan import Plan
 from ...data.images import read_image
 from ...data.overlap import digest, trained_on
-from ...data.split import Marks, Split, position, share_above, split_for, stable_hash
+from ...data.split import Marks, position, share_above, split_for, stable_hash
 from ...errors import InputError
 from ...messages import say
 from .crops import Crop, Splits
@@ -103,7 +103,7 @@ def settle_split(splits: Splits, plan: Plan) -> Splits:
             f"{held}. Each side needs {_FEWEST}. Add people, or choose another share."
         )
     say(f"The data has no split, so a share of {share:g} of its people is held out (--split).")
-    plan.split = Split(share, list(keys.values()), marks)
+    plan.split = replace(split, share=share)
     return at_share(splits, share)
 
 

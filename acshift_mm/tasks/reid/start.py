@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from inspect import signature
 
 from ...backbones.arguments import pretrained_entry
 from ...backbones.weights import load_model
@@ -13,8 +14,8 @@ from ...tree import Settings
 from .model import ReidModel
 
 _STAGE = re.compile(r"backbone\.layer\d\.")
-# What the head's inputs and weights mean, with the defaults of ``ReidModel``.
-_HEAD: Settings = dict(head="trinet", pooling="average", stripes=0)
+# What the head's inputs and weights mean.
+_HEAD = ("head", "pooling", "stripes")
 
 
 def _stages(state: State) -> set[str]:
@@ -22,10 +23,11 @@ def _stages(state: State) -> set[str]:
 
 
 def _head_of(model: Settings) -> Settings:
-    return {key: model.get(key, default) for key, default in _HEAD.items()}
+    arguments = signature(ReidModel).parameters
+    return {key: model.get(key, arguments[key].default) for key in _HEAD}
 
 
-def _named(stages: set[str]) -> str:
+def _named(stages: tuple[str, ...]) -> str:
     return ", ".join(sorted(stage.split(".")[1] for stage in stages))
 
 
@@ -54,7 +56,7 @@ def start_from_model(model: ReidModel, saved: SavedModel, plan: Plan) -> None:
     old, new = ([part for part in is_taken if is_taken[part] == side] for side in (True, False))
     say(
         f"Taken from {saved.source}: {', '.join(old)}."
-        + (f" Not needed: {_named(theirs - own)}." if unused else "")
-        + (f" From {start} starting weights: {_named(own - theirs)}." if added else "")
+        + (f" Not needed: {_named(unused)}." if unused else "")
+        + (f" From {start} starting weights: {_named(added)}." if added else "")
         + (f" New: {', '.join(new)}." if new else "")
     )

@@ -177,6 +177,7 @@ def test_a_run_on_folders_and_its_test_score_the_same_people(tiny_reid, tmp_path
     assert cli("test", checkpoint, "--work-dir", tmp_path / "same") == 0
     assert scores(tmp_path / "same") == scores(work)
     assert cli("test", checkpoint, "--data-root", more, "--work-dir", tmp_path / "new") == 0
+    assert read_json(tmp_path / "new/metrics.json")["data"]["query"] == 8
     assert read_json(tmp_path / "new/metrics.json")["trained_on"] == 8
     assert "8 of the scored images were also trained on" in capsys.readouterr().out
     namesakes = photos(tmp_path / "namesakes", "Dr. {}/a.png", "Dr. {}/b.png", people=range(10))
