@@ -15,6 +15,7 @@ _HIDDEN_WARNINGS = (
     *("pkg_resources is deprecated", "Cython evaluation", "Image size", "torch.meshgrid:"),
     *("'pin_memory' argument is set", "`torch.cuda.amp.", "`torch.jit.script` is deprecated"),
     *(r"Warning: The \w+ is out of bounds", "Multi-processing start method"),
+    "<class .*Visualizer'> instance named of",
 )
 
 

@@ -1,50 +1,53 @@
-"""Trained detectors' AP against their time in ONNX Runtime, as a table and a plot.
+"""Exported detectors' AP against their time, side by side, as a table and a plot.
 
-python benchmarks/ap_against_time.py IMAGES PLOT.png LABEL=WORK_DIR[,WORK_DIR...] [LABEL=...]
+python benchmarks/ap_against_time.py DATA_ROOT PLOT.png LABEL=FILE.onnx [LABEL=FILE.onnx ...]
 
-A label's folders are its seeds, and the first label is the baseline. Each folder gets a model.onnx.
+The first file is the baseline. Each is scored by `test`, in a folder beside it. Times are for 20 of
+the validation images: of the call to ONNX Runtime, and from the image's file to its results.
 """
 
-import json
 import sys
 from pathlib import Path
-from statistics import mean
 
 from matplotlib.figure import Figure
 
 import acshift_mm
+from acshift_mm.config.job import Job
 from acshift_mm.data.image_check import spread
-from acshift_mm.data.image_files import images_in
-from acshift_mm.deploy.export import Export, export
+from acshift_mm.deploy.onnx_model import OnnxModel
+from acshift_mm.deploy.runtime import OnnxNetwork
 from acshift_mm.engine.costs import milliseconds
+from acshift_mm.files import read_json
 from acshift_mm.messages import table
 from acshift_mm.tasks.detection.task import HEADLINE
+from acshift_mm.tasks.run import run
 
-images, plot, *given = sys.argv[1:]
-folders = {label: paths.split(",") for label, _, paths in (text.rpartition("=") for text in given)}
-pictures, runs, steps = spread(images_in(Path(images)), 20), {}, {}
-for folder in (folder for listed in folders.values() for folder in listed):
-    runs[folder] = json.loads(Path(folder, "metrics.json").read_bytes())
-    if not (file := Path(folder, "model.onnx")).exists():
-        export(Export(runs[folder]["checkpoint"], file, whole_model=True))
-    model = acshift_mm.load(file)
-    steps[folder] = (model.model.network.run, list(map(model.network_input, pictures)))
-times = dict(zip(steps, milliseconds(list(steps.values())), strict=True))
+root, plot, *given = sys.argv[1:]
+files = {label: Path(path) for label, _, path in (text.rpartition("=") for text in given)}
+tests, calls = {}, []
+for label, file in files.items():
+    if not (folder := file.with_suffix("")).joinpath("metrics.json").exists():
+        run(Job("", str(file), folder, data_root=Path(root)), tested=OnnxModel(file))
+    tests[label] = read_json(folder / "metrics.json")
+    data = tests[label]["data"]["test"]
+    listed = read_json(Path(data["annotations"])) or {}
+    names = spread([image["file_name"] for image in listed["images"]], 20)
+    pictures, model = [Path(data["images"], name) for name in names], acshift_mm.load(file)
+    calls += [(OnnxNetwork(file).run, list(map(model.network_input, pictures))), (model, pictures)]
+times = milliseconds(calls)
 
-figure = Figure((9, 3.8), layout="constrained")
-panels = figure.subplots(1, len(HEADLINE))
-rows, baseline = [["", *HEADLINE.values(), "ms", "ratio"]], None
-for number, (label, listed) in enumerate(folders.items()):
-    ms, row = [times[folder] for folder in listed], [label]
-    baseline = baseline or mean(ms)
-    for panel, (key, name) in zip(panels, HEADLINE.items(), strict=True):
-        scores = [runs[folder]["metrics"][key] for folder in listed]
-        panel.plot(ms, scores, ".", color=f"C{number}", alpha=0.4)
-        panel.plot(mean(ms), mean(scores), "osD^vP*X"[number % 8], color=f"C{number}", label=label)
-        panel.set(xlabel="ms per image in ONNX Runtime", ylabel=name)
-        panel.set_xlim(0, 1.1 * max(times.values()))
-        row.append(f"{mean(scores):.3f} ({', '.join(f'{score:.3f}' for score in scores)})")
-    rows.append([*row, f"{mean(ms):.0f}", f"{mean(ms) / baseline:.2f}"])
+scored = {key: name for key, name in HEADLINE.items() if key in tests[label]["metrics"]}
+figure = Figure((9, 4), layout="constrained")
+panels = figure.subplots(1, len(scored), squeeze=False)[0]
+rows = [["", *scored.values(), "ms", "ratio", "from the file, ms", "ratio", "MB"]]
+for number, (label, test) in enumerate(tests.items()):
+    for panel, (key, name) in zip(panels, scored.items(), strict=True):
+        panel.plot(times[2 * number], test["metrics"][key], "osD^vP*Xh"[number % 9], label=label)
+        panel.set(xlabel="ms per image in ONNX Runtime", ylabel=name, xlim=(0, 1.1 * times[0]))
+    row = [label, *(f"{test['metrics'][key]:.3f}" for key in scored)]
+    for ms, baseline in zip(times[2 * number : 2 * number + 2], times, strict=False):
+        row += [f"{ms:.1f}", f"{ms / baseline:.3f}"]
+    rows.append([*row, f"{files[label].stat().st_size / 1e6:.1f}"])
 figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
 figure.savefig(plot, dpi=110)
 print(table(rows))

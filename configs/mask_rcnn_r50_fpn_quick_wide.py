@@ -1,5 +1,4 @@
 # The quick schedule with the baseline's ResNet-50 and mmdet's full-width heads, at 400 px.
-# docs/shrinking.md measures `shrink` on this detector.
 _base_ = "./mask_rcnn_r50_fpn.py"
 
 model = dict(

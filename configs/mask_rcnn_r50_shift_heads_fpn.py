@@ -1,5 +1,5 @@
 # The baseline with shifts in place of the 3×3 convolutions of the FPN, the RPN and the mask head,
-# trained from the start. This goes beyond the shift paper: see docs/shrinking.md.
+# trained from the start. This goes beyond the shift paper: see docs/detection.md.
 _base_ = "./mask_rcnn_r50_fpn.py"
 
 shifts = dict(type="ShiftConv2d", width=144)

@@ -13,7 +13,7 @@ import torch
 
 import acshift_mm
 from acshift_mm import PlainResNet, ShiftResNet, swap_backbone
-from acshift_mm.backbones.shrunk import without_shifts
+from acshift_mm.backbones.shrunk import set_changed_layers
 from acshift_mm.checkpoint.read import read_checkpoint
 from acshift_mm.checkpoint.rescale import to_scale
 from acshift_mm.config.loading import load_config
@@ -83,7 +83,7 @@ def test_mmdets_interface_refuses_the_config_from_before_the_swap(name):
 
     cfg = SavedModel.read(RELEASED / name).config(*SCORING, "visualizer")
     cfg.model.backbone.type = "ResNet"
-    without_shifts(cfg.model)
+    set_changed_layers(cfg.model, {})
     for build in (init_detector, DetInferencer):
         with pytest.raises(InputError, match="saved in the work directory"):
             build(copy.deepcopy(cfg), str(RELEASED / name), device="cpu")

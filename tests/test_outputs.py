@@ -71,7 +71,7 @@ COMMANDS = {
         "backbone.pth",
     ),
     "shrink": (
-        f"shrink {{input}} --data-root data/shapes --work-dir out --budget 0.9 {SHORT}",
+        "shrink {input} --data-root data/shapes --work-dir out --budget 0.9 --max-loss 1 " + SHORT,
         "wide.pth",
         "epoch_1.pth",
     ),
@@ -96,9 +96,7 @@ def name(request, monkeypatch):
         pytest.importorskip("torchreid")
     if request.param == "shrink":
         shutil.copy(request.getfixturevalue("trained") / "epoch_12.pth", "wide.pth")
-        monkeypatch.setattr(
-            "acshift_mm.compress.shrink.costs._onnx_milliseconds", lambda *_: [1, 1]
-        )
+        monkeypatch.setattr("acshift_mm.compress.shrink.shipper_for", lambda *_: None)
     monkeypatch.setattr("acshift_mm.study.compare._train", compare._run)
     return request.param
 

@@ -1,4 +1,4 @@
-"""Put ``ShiftConv2d`` in the place of a network's 3×3 convolutions."""
+"""Detectors whose layers differ from those of mmdet's type: with shifts, or pruned."""
 
 from collections.abc import Mapping
 
@@ -10,6 +10,7 @@ from ..layers.adaptive import Spatial, convolution_of, is_plain
 from ..layers.shift_conv import ShiftConv2d
 from ..tree import Settings
 from .family import type_name
+from .pruned import Sizes, replace_layers, use_sizes
 
 
 def is_within(name: str, part: str) -> bool:
@@ -44,19 +45,10 @@ def shift_form(layer: Spatial, width: int | None, bias: bool = True) -> ShiftCon
     return ShiftConv2d(*shape, bias, width)
 
 
-def replace_layers(model: nn.Module, new: Mapping[Spatial, ShiftConv2d]) -> None:
-    """Replace layers in place. A layer that several heads share is replaced in each."""
-    for name, layer in list(model.named_modules(remove_duplicate=False)):
-        if isinstance(layer, Spatial) and layer in new:
-            parent, _, child = name.rpartition(".")
-            new[layer].train(layer.training).requires_grad_(layer.weight.requires_grad)
-            setattr(model.get_submodule(parent), child, new[layer])
-
-
 def use_shifts(model: nn.Module, widths: Mapping[str, int]) -> None:
     """Put untrained shift layers in the parts that ``widths`` names. The longest name wins."""
     layers = replaceable(model)
-    new: dict[Spatial, ShiftConv2d] = {}
+    new: dict[nn.Module, nn.Module] = {}
     for part in sorted(widths, key=len):
         if not (within := [layer for name, layer in layers.items() if is_within(name, part)]):
             raise InputError(
@@ -92,23 +84,49 @@ def ShiftDetector(base: str, widths: Mapping[str, int], **arguments: object) -> 
     return detector
 
 
-def widths_of(model: Settings) -> dict[str, int]:
-    """Return the shift widths in a config's ``model``: empty unless it is a ``ShiftDetector``."""
-    return dict(model["widths"]) if type_name(model) == ShiftDetector.__name__ else {}
+def PrunedDetector(base: str, layers: Sizes, **arguments: object) -> nn.Module:
+    """Build an mmdet detector with the layers that ``shrink`` left it, as an instance of ``base``.
+
+    Args:
+        base: The detector's type, such as ``"MaskRCNN"``.
+        layers: For a layer's name, its numbers of inputs and outputs, where 0 keeps ``base``'s.
+            Each of these layers has a bias, and one of ACNet's becomes a convolution. None stands
+            for a norm that was folded into the layer before it.
+        **arguments: Those of ``base``.
+    """
+    detector = MODELS.build(dict(arguments, type=base, _scope_="mmdet"))
+    use_sizes(detector, layers)
+    return detector
+
+
+# The types that change the layers of a detector `base`, each with its argument that says how.
+_CHANGES = {ShiftDetector.__name__: "widths", PrunedDetector.__name__: "layers"}
+
+
+def changed_layers(model: Settings) -> Settings:
+    """Return the ``widths`` or the ``layers`` of a config's ``model`` under that key, or {}."""
+    key = _CHANGES.get(type_name(model))
+    return {key: dict(model[key])} if key else {}
 
 
 def base_type(model: Settings) -> str:
-    return model["base"] if type_name(model) == ShiftDetector.__name__ else model.get("type", "")
+    return model["base"] if type_name(model) in _CHANGES else model.get("type", "")
 
 
-def set_widths(model: Settings, widths: Mapping[str, int]) -> None:
-    model.update(base=base_type(model), type=ShiftDetector.__name__)
-    model["widths"] = dict(widths)
-
-
-def without_shifts(model: Settings) -> Settings:
-    """Undo ``set_widths`` in place, and return ``model``."""
-    if widths_of(model):
+def set_changed_layers(model: Settings, changed: Settings) -> None:
+    """Make ``model`` a ``ShiftDetector``, a ``PrunedDetector`` or, with {}, its ``base`` again."""
+    for key in changed_layers(model):
         model["type"] = model.pop("base")
-        del model["widths"]
-    return model
+        del model[key]
+    for kind, key in _CHANGES.items():
+        if key in changed:
+            model.update(base=model["type"], type=kind, **changed)
+
+
+def change_backbone(backbone: nn.Module, changed: Settings) -> None:
+    """Apply the part of a detector's ``changed_layers`` that is within its backbone."""
+    for key, by_name in changed.items():
+        within = {name: value for name, value in by_name.items() if is_within(name, "backbone")}
+        (use_shifts if key == "widths" else use_sizes)(
+            nn.ModuleDict(dict(backbone=backbone)), within
+        )

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import torch
@@ -188,7 +189,9 @@ class ResNetSkeleton(BaseModule):
             initialize(self, self.init_cfg)
         for block in self.modules():
             if isinstance(block, ResidualBlock) and self.zero_init_residual:
-                nn.init.zeros_(block.get_parameter(f"{block.norm_names[-1]}.weight"))
+                # A pruned detector's norms are folded, and have none.
+                for weight in islice(block.get_submodule(block.norm_names[-1]).parameters(), 1):
+                    nn.init.zeros_(weight)
 
     def _save_to_state_dict(self, destination: State, prefix: str, keep_vars: bool) -> None:
         """Add the arguments that shapes cannot tell to the metadata, whichever program saves."""

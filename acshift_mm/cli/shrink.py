@@ -1,4 +1,4 @@
-"""Make a trained detector faster: replace its 3×3 convolutions by shifts, and fine-tune it."""
+"""Make a trained detector faster: prune its channels and fine-tune it, within a loss of AP."""
 
 import argparse
 from dataclasses import replace
@@ -17,8 +17,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--work-dir", type=Path, help="default: work_dirs/shrunk")
     summary = "leave these as they are, such as backbone, neck, rpn_head or mask_head"
     add("--keep", nargs="+", action="extend", default=[], metavar="PART", help=summary)
-    summary = "of the replaced layers' multiply-adds, what the new ones may take (default: 0.15)"
-    add("--budget", type=_budget, default=0.15, metavar="SHARE", help=summary)
+    summary = "the box and mask AP that the result may lose, also in int8 (default: 0.02)"
+    add("--max-loss", type=options.fraction, help=summary)
+    summary = "try only this share of the layers' time (default: search, from 0.3)"
+    add("--budget", type=_budget, metavar="SHARE", help=summary)
     add("--resume", action="store_const", const="auto", help="go on from the last checkpoint")
     add("--seed", type=int, help="the random seed")
     add("--amp", action="store_true", help="fine-tune in mixed precision")
@@ -32,4 +34,5 @@ def run(arguments: argparse.Namespace) -> None:
     from ..compress.shrink import shrink
 
     job = replace(options.job_from(arguments), config="", checkpoint=None)
-    shrink(arguments.checkpoint, arguments.config, job, arguments.keep, arguments.budget)
+    settings = arguments.keep, arguments.budget, arguments.max_loss
+    shrink(arguments.checkpoint, arguments.config, job, *settings)

@@ -9,7 +9,7 @@ from mmengine.config import Config
 from ..backbones.adapt import AdaptiveCNN
 from ..backbones.family import architecture, describe, family_of, type_name, weights_fit
 from ..backbones.resnet import RESNET
-from ..backbones.shrunk import base_type, set_widths, widths_of
+from ..backbones.shrunk import base_type, changed_layers, set_changed_layers
 from ..errors import InputError, format_list
 from ..messages import say
 from ..saved.differences import differences
@@ -112,7 +112,7 @@ def follow_outputs(editor: ConfigEditor, saved: SavedModel, resuming: bool = Fal
 
 
 def follow_network(editor: ConfigEditor, saved: SavedModel) -> None:
-    """Take what fine-tuning needs: the kind of backbone, its shifts, anchors and preprocessing."""
+    """Take what fine-tuning needs: the kind of backbone, its layers, anchors and preprocessing."""
     source, current = saved.source, editor.backbone
     with saved.building():
         recorded = saved.record.backbone
@@ -133,9 +133,9 @@ def follow_network(editor: ConfigEditor, saved: SavedModel) -> None:
     elif is_adaptive:
         connection = str(recorded.get("connection", "dataset"))
         replace_backbone(editor, dict(type=AdaptiveCNN.__name__, connection=connection))
-    if (widths := saved.widths()) and widths != widths_of(editor.cfg.model):
-        editor.note(f"{source} has shifts in place of 3×3 convolutions: using its model.widths.")
-        set_widths(editor.cfg.model, widths)
+    if (changed := saved.changed_layers()) and changed != changed_layers(editor.cfg.model):
+        editor.note(f"{source} is shrunk: using its model.{next(iter(changed))}.")
+        set_changed_layers(editor.cfg.model, changed)
     inherit(editor.cfg, saved.record.config, ANCHORS)
     set_preprocessing(editor, saved.record.preprocessing, f"as in {source}")
 

@@ -1,6 +1,6 @@
 """``--int8``: the images to calibrate on, and the score before and after."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
@@ -15,7 +15,7 @@ from torch import Tensor
 from ..config.job import Job
 from ..config.loading import task_name
 from ..data.crops import Crops, split_images
-from ..engine.metrics import Outcome, flattered
+from ..engine.metrics import MAX_LOSS, Outcome, flattered, guarded
 from ..errors import InputError
 from ..messages import say, table
 from ..saved.model import SavedModel
@@ -28,15 +28,13 @@ from .runtime import OnnxNetwork
 from .tasks import deployed
 
 # Of the training images, so many set the ranges of int8. A backbone is measured on a few more.
-_CALIBRATED, _MEASURED, _CROP_SIDE = 64, 8, 224
-# Of its score, what a file may lose unless the user allows more.
-_MAX_LOSS = 0.02
+CALIBRATED, _MEASURED, _CROP_SIDE = 64, 8, 224
 
 
 def calibration_inputs(
     saved: SavedModel, cfg: Config | None, data: Job, whole: bool
 ) -> list[Tensor]:
-    count = _CALIBRATED + (0 if whole else _MEASURED)
+    count = CALIBRATED + (0 if whole else _MEASURED)
     if cfg is None:
         paths = split_images(data.data_root or Path())[0]
         crops = Crops(paths, _CROP_SIDE, 0, saved.record.preprocessing)
@@ -55,14 +53,19 @@ def _files(model: onnx.ModelProto) -> Iterator[tuple[Path, Path]]:
         yield before, Path(folder, "int8.onnx")
 
 
+def in_int8(model: onnx.ModelProto, modules: Collection[str] | None, inputs: list[Tensor]) -> bytes:
+    with _files(model) as (before, after):
+        quantize(before, after, modules, inputs)
+        return after.read_bytes()
+
+
 def backbone_int8(model: onnx.ModelProto, inputs: list[Tensor]) -> bytes:
     """Return the file in int8. A backbone has no score, so the error of its maps is printed."""
-    held_out = inputs[:: _CALIBRATED // _MEASURED + 1]
+    held_out = inputs[:: CALIBRATED // _MEASURED + 1]
     calibrated = [x for x in inputs if all(x is not y for y in held_out)] or inputs
     say(f"Calibrating int8 on {len(calibrated)} training images.")
-    with _files(model) as (before, after):
-        quantize(before, after, None, calibrated)
-        exact, rounded = OnnxNetwork(before), OnnxNetwork(content := after.read_bytes())
+    content = in_int8(model, None, calibrated)
+    exact, rounded = OnnxNetwork(model.SerializeToString()), OnnxNetwork(content)
     errors = [list(map(relative_error, rounded.run(x), exact.run(x))) for x in held_out]
     means = [f"{error:.3f}" for error in torch.tensor(errors).mean(0)]
     say(
@@ -93,8 +96,7 @@ def scored_int8(
         say(f"Calibrating int8 on {len(inputs)} training images.")
         quantize(before, after, exportable.quantized, inputs)
         rounded, content = _test(after, cfg, data), after.read_bytes()
-    headings = {k: v for k, v in get_task(task_name(cfg)).HEADLINE.items() if k in exact.metrics}
-    headings = headings or {key: key for key in exact.metrics}
+    headings = guarded(get_task(task_name(cfg)).HEADLINE, exact.metrics)
     rows = [
         [name, *(f"{outcome.metrics.get(key, 0):.3f}" for key in headings)]
         for name, outcome in dict(float32=exact, int8=rounded).items()
@@ -102,7 +104,7 @@ def scored_int8(
     say(f"\n{table([['', *headings.values()], *rows])}")
     if count := exact.facts.get("trained_on"):
         say(f"Warning: {flattered(count)}")
-    allowed = _MAX_LOSS if max_loss is None else max_loss
+    allowed = MAX_LOSS if max_loss is None else max_loss
     for key, heading in headings.items():
         if (loss := round(exact.metrics[key] - rounded.metrics.get(key, 0), 6)) > allowed:
             raise InputError(

@@ -104,15 +104,15 @@ class OnnxModel(SavedModel):
     def network(self, build: Callable[[], nn.Module], cfg: Config, device: str) -> nn.Module:
         with self.building():
             if self.record.task == "detection":
-                self._lower_threshold(cfg)
+                self._set_threshold(cfg)
             network = OnnxNetwork(self.graph.SerializeToString(), device)
             return deployed(cfg).from_onnx(cfg, network).eval()
 
-    def _lower_threshold(self, cfg: Config) -> None:
-        """Lower the graph's constant score threshold to that of ``cfg``, if that is lower."""
+    def _set_threshold(self, cfg: Config) -> None:
+        """Give the graph ``cfg``'s score threshold, so that it makes only the masks in use."""
         parts = dicts_in(cfg.model.get("test_cfg"))
         wanted = [part["score_thr"] for part in parts if "score_thr" in part]
         for tensor in self.graph.graph.initializer:
             if tensor.name == "score_thr" and wanted:
-                value = np.minimum(onnx.numpy_helper.to_array(tensor), wanted[-1], dtype=np.float32)
-                tensor.CopyFrom(onnx.numpy_helper.from_array(np.asarray(value), tensor.name))
+                value = np.asarray(wanted[-1], np.float32)
+                tensor.CopyFrom(onnx.numpy_helper.from_array(value, tensor.name))

@@ -17,6 +17,8 @@ from .device import device_name, peak_memory_mb
 from .precision import asks_for_amp
 
 FORMAT_VERSION = 1
+# Of its score, what a model may lose to int8 or to `shrink`, unless the user allows more.
+MAX_LOSS = 0.02
 _LIBRARIES = ("torch", "torchvision", "onnxruntime", "mmengine", "mmcv", *LIBRARIES, "torchreid")
 
 
@@ -37,6 +39,11 @@ class Outcome:
 def flattered(count: int) -> str:
     """Return the mark that stands beside a score wherever it is shown."""
     return f"{count} of the scored images were also trained on, so these scores are too high."
+
+
+def guarded(headline: dict[str, str], metrics: dict[str, float]) -> dict[str, str]:
+    """Return the scores that ``--max-loss`` holds, with their names: the headline ones, or all."""
+    return {k: v for k, v in headline.items() if k in metrics} or {key: key for key in metrics}
 
 
 def metrics_content(plan: Plan, outcome: Outcome) -> Settings:

@@ -28,7 +28,7 @@ from .work_dir import WorkDir
 
 
 @contextmanager
-def _building(plan: Plan, work_dir: WorkDir) -> Iterator[None]:
+def building(plan: Plan, work_dir: WorkDir) -> Iterator[None]:
     """Turn what a library raises on a wrong setting, before the run starts, into one line."""
     try:
         yield
@@ -84,7 +84,7 @@ def runner_for(plan: Plan, work_dir: WorkDir, kind: type[SafeRunner]) -> SafeRun
         if node.get("num_workers") == 0:
             node.persistent_workers = False
     read_with_our_loader(cfg)
-    with _building(plan, work_dir):
+    with building(plan, work_dir):
         runner = kind.for_plan(plan, work_dir)
         if job.training:
             _check_optimizer(cfg.optim_wrapper)
@@ -114,7 +114,7 @@ def train_or_test(
         curves = partial(training_curves, history, headline, as_fractions)
         return Outcome(metrics, facts, summarize(metrics), sections=[curves])
     try:
-        with _building(plan, runner.directory):
+        with building(plan, runner.directory):
             runner.train()
     except ImageError as error:
         runner.save_between_steps()

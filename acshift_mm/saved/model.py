@@ -10,7 +10,7 @@ from torch import nn
 
 from ..backbones.family import type_name
 from ..backbones.presets import build_backbone
-from ..backbones.shrunk import is_within, use_shifts, widths_of
+from ..backbones.shrunk import change_backbone, changed_layers
 from ..backbones.skeleton import ResNetSkeleton
 from ..backbones.weights import load_backbone, load_model
 from ..checkpoint.read import Checkpoint, read_checkpoint
@@ -151,14 +151,13 @@ class SavedModel:
         """Return the backbone alone, in evaluation mode. ``settings`` are vetted or the user's."""
         with self.building():
             backbone = build_backbone(dict(settings, init_cfg=None))
-            widths = {k: v for k, v in self.widths().items() if is_within(k, "backbone")}
-            use_shifts(nn.ModuleDict(dict(backbone=backbone)), widths)
+            change_backbone(backbone, self.changed_layers())
         load_backbone(backbone, self.checkpoint)
         backbone.eval()
         return backbone
 
-    def widths(self) -> dict[str, int]:
-        """Return the widths of the shift layers that stand in place of 3×3 convolutions."""
+    def changed_layers(self) -> Settings:
+        """Return a shrunk detector's ``widths`` or ``layers`` under that key, or else {}."""
         with self.building():
-            widths = widths_of(self.record.config.get("model", {}))
-            return {str(name): int(width) for name, width in widths.items()}
+            changed = changed_layers(self.record.config.get("model", {}))
+        return self.vetted(dict(model=changed))["model"] if changed else {}

@@ -64,7 +64,8 @@ _DETECTION = (
     Rule(_MODEL,
          f"""{_LAYERS} ResNeXt ResNetV1d Res2Net MobileNetV2 Darknet CSPDarknet CSPNeXt SSDVGG
          SwinTransformer mmpretrain.ConvNeXt DetDataPreprocessor BatchFixedSizePad
-         BatchSyncRandomResize ShiftDetector FasterRCNN MaskRCNN CascadeRCNN HybridTaskCascade
+         BatchSyncRandomResize ShiftDetector PrunedDetector
+         FasterRCNN MaskRCNN CascadeRCNN HybridTaskCascade
          RetinaNet FCOS ATSS GFL TOOD VFNet SOLOv2 DETR DeformableDETR DINO RTMDet YOLOX YOLOV3
          SingleStageDetector FPN PAFPN ChannelMapper CSPNeXtPAFPN YOLOXPAFPN YOLOV3Neck SSDNeck
          RPNHead StandardRoIHead CascadeRoIHead HybridTaskCascadeRoIHead SingleRoIExtractor ResLayer

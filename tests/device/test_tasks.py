@@ -140,7 +140,7 @@ def shrinking(trained, shapes, work, device):
     """With a setting that export refuses, which saves the minute that it takes."""
     options = ["train_cfg.max_epochs=1", "model.test_cfg.rcnn.nms.offset=0"]
     flags = ["--data-root", shapes, "--work-dir", work, "--budget", 0.6, "--device", device]
-    return [trained / "epoch_12.pth", *flags, "--cfg-options", *options]
+    return [trained / "epoch_12.pth", *flags, "--max-loss", 1, "--cfg-options", *options]
 
 
 def test_shrink_in_mixed_precision(trained, shapes, tmp_path, device):

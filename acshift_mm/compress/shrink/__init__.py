@@ -1,51 +1,51 @@
-"""Replace a trained detector's 3×3 convolutions by shifts, and fine-tune it beside the original."""
+"""Prune a trained detector and fine-tune it beside the original, within a loss of AP."""
 
 import hashlib
+import shutil
 from collections.abc import Sequence
 from copy import deepcopy
+from dataclasses import replace
 
 import torch
 from mmdet.models import BaseDetector
-from mmdet.registry import DATASETS
-from mmengine.config import Config, ConfigDict
-from mmengine.dataset import pseudo_collate
+from mmengine.config import Config
 from mmengine.registry import init_default_scope
 
-from ...backbones.shrunk import replace_layers, set_widths, widths_of, without_shifts
-from ...checkpoint.read import Checkpoint
+from ...backbones.shrunk import changed_layers
+from ...checkpoint.read import META_KEY, Checkpoint, read_checkpoint
 from ...compat.coco_prints import quiet_reading
-from ...compat.seeded_batches import seed_generators
 from ...config.follow import config_for
 from ...config.job import Job
 from ...config.loading import task_name
 from ...config.pipelines import read_with_our_loader
 from ...config.plan import Plan
-from ...data.image_check import spread
 from ...deploy.detection.predictor import names_and_colours, trained_detector
 from ...engine.device import current_device
-from ...engine.metrics import Outcome
+from ...engine.metrics import MAX_LOSS, Outcome
+from ...engine.mmengine_run import building
 from ...engine.ranks import on_first_rank
+from ...engine.work_dir import WorkDir
 from ...errors import InputError, format_list
-from ...messages import is_first_rank, progress, say, table
+from ...messages import is_first_rank
 from ...saved.model import SCORING, TRAINING, SavedModel
-from ...tasks.detection import task
+from ...tasks.detection.channels_last import use_channels_last
 from ...tasks.detection.data import check_data
 from ...tasks.detection.masks import gives_masks
+from ...tasks.detection.metric import DETECTIONS
+from ...tasks.detection.task import HEADLINE
 from ...tasks.run import planned, report
 from ...tree import Settings
-from .costs import costs_of
-from .fit import choose_layers, fit
+from .attempt import Attempt, Shrinker
+from .budgets import best_of, search
+from .costs import comparison, figures_of
+from .images import batches_of
+from .judging import Judge
+from .parts import kept_modules
 from .recipe import recipe
-from .teacher import TeacherHook
+from .scoring import Scorer, hold_out
+from .shipping import shipper_for
 
-_FITTED_IMAGES, _TIMED_IMAGES = 96, 8
-# Key in metrics.json: heading, unit and digits.
-_COSTS = {
-    "parameters": ("parameters (M)", 1e6, 1),
-    "multiply_adds": ("multiply-adds (G)", 1e9, 1),
-    "pytorch_ms": ("PyTorch (ms)", 1, 0),
-    "onnxruntime_ms": ("ONNX Runtime, CPU (ms)", 1, 0),
-}
+_TIMED_IMAGES = 8
 
 
 def _read_original(source: str, config: str | None) -> tuple[Config, SavedModel]:
@@ -54,8 +54,8 @@ def _read_original(source: str, config: str | None) -> tuple[Config, SavedModel]
     cfg = config_for(saved, config, *SCORING, *TRAINING, "log_processor")
     if task_name(cfg) != "detection" or "backbone" not in cfg.model:
         raise InputError(f"shrink takes a detector, and {source} is another kind of model.")
-    if widths_of(cfg.model):
-        raise InputError(f"{source} has shifts already. Give the detector that it was made from.")
+    if changed_layers(cfg.model):
+        raise InputError(f"{source} is shrunk already. Give the detector that it was made from.")
     return cfg, saved
 
 
@@ -67,99 +67,99 @@ def _digest(checkpoint: Checkpoint) -> str:
     return digest.hexdigest()[:16]
 
 
-def _check_resumed(plan: Plan) -> None:
-    if not (plan.resuming and plan.saved):
-        return
-    last, before = plan.saved.source, plan.saved.record.config.get("shrink")
-    if not before:
-        raise InputError(f"{last} is not from shrink. Choose another --work-dir.")
-    names = dict(original="another CHECKPOINT", keep="another --keep", budget="another --budget")
-    if changed := [name for key, name in names.items() if before[key] != plan.cfg.shrink[key]]:
+def _check_data(plan: Plan, original: Config, saved: SavedModel) -> Settings:
+    assert plan.saved
+    # So that the data takes their order.
+    classes = plan.saved.classes = names_and_colours(original, saved)["classes"]
+    data = check_data(plan)
+    if gives_masks(original.model) and not gives_masks(plan.cfg.model):
+        raise InputError(f"{saved.source} gives masks, and the data has none to fine-tune them on.")
+    if plan.classes != classes:
         raise InputError(
-            f"{last} was made with {changed[0]}. Resume with the same, or leave out --resume."
+            f"{saved.source} detects {format_list(classes)}, and the data has "
+            f"{format_list(plan.classes)}. Train it on this data first, and shrink the result."
         )
+    read_with_our_loader(plan.cfg)
+    return data
 
 
-def _batches(loader: ConfigDict, count: int) -> list[Settings]:
-    """Return up to ``count`` batches of one image, spread over the data set."""
-    dataset = DATASETS.build(loader.dataset)
-    return [pseudo_collate([dataset[index]]) for index in spread(range(len(dataset)), count)]
+def _teacher(plan: Plan, saved: SavedModel) -> BaseDetector:
+    teacher = trained_detector(deepcopy(plan.cfg), saved, current_device())
+    saved.checkpoint.free_tensors()
+    if current_device() == "cpu":
+        use_channels_last(teacher)
+    return teacher
 
 
-def _as_photographed(batch: Settings) -> Settings:
-    """Mark a sample unresized and unflipped: mosaics lack a scale, Cascade R-CNN cannot unflip."""
-    meta = dict(ori_shape=tuple(batch["inputs"][0].shape[1:]), scale_factor=(1.0, 1.0), flip=False)
-    batch["data_samples"][0].set_metainfo(meta)
-    return batch
+def _publish(best: Attempt, job: Job, work_dir: WorkDir) -> tuple[Plan, Outcome]:
+    """Copy the attempt's config, checkpoint and detections into the work directory."""
+    (cfg := deepcopy(best.plan.cfg)).work_dir = str(work_dir.path)
+    work_dir.start(plan := replace(best.plan, cfg=cfg, job=job, resuming=False))
+    if not (is_first_rank() and best.outcome.checkpoint):
+        return plan, best.outcome
+    made = read_checkpoint(best.outcome.checkpoint)
+    path, meta = work_dir.path / made.path.name, made.meta | {META_KEY: None}
+    work_dir.save_checkpoint(path, made.state_dict, meta, made.extras, last=True)
+    for detections in made.path.parent.glob(f"{DETECTIONS}.*"):
+        shutil.copy(detections, work_dir.path)
+    return plan, replace(best.outcome, checkpoint=path)
 
 
-def _start_student(plan: Plan, teacher: BaseDetector) -> None:
-    """Give the plan the shrunk model, and its weights in the place of the original's."""
-    cfg, layers = plan.cfg, choose_layers(teacher, plan.cfg.shrink.keep)
-    seed_generators("fit", cfg.get("randomness", {}).get("seed"))
-    batches = _batches(cfg.train_dataloader, _FITTED_IMAGES)
-    say(f"Fitting shifts to {len(layers)} convolutions, on {len(batches)} training images.")
-    observed = progress(map(_as_photographed, batches), "Running the original", len(batches))
-    fitted = on_first_rank(lambda: fit(teacher, layers, observed, cfg.shrink.budget))
-    student = deepcopy(teacher)
-    replace_layers(student, {student.get_submodule(name): new for name, new in fitted.items()})
-    set_widths(cfg.model, {name: layer.width for name, layer in fitted.items()})
-    assert plan.checkpoint
-    plan.checkpoint.state_dict = student.cpu().state_dict()
-
-
-def _comparison(before: Settings, after: Settings) -> str:
-    rows = [["", "before", "after", "change"]]
-    for key, label in task.HEADLINE.items():
-        if key in before["metrics"] and key in after["metrics"]:
-            old, new = before["metrics"][key], after["metrics"][key]
-            rows.append([label, f"{old:.3f}", f"{new:.3f}", f"{new - old:+.3f}"])
-    for key, (label, unit, digits) in _COSTS.items():
-        if key in before:
-            figures = (f"{each[key] / unit:.{digits}f}" for each in (before, after))
-            rows.append([label, *figures, f"{after[key] / before[key]:.2f}×"])
-    return table(rows)
-
-
-def _compare(plan: Plan, hook: TeacherHook, outcome: Outcome) -> None:
+def _compare(judge: Judge, best: Attempt, outcome: Outcome) -> None:
     """Add the figures of both detectors to ``outcome``."""
-    batches = _batches(plan.cfg.val_dataloader, _TIMED_IMAGES)
-    saved = SavedModel.read(str(outcome.checkpoint))
-    student = trained_detector(deepcopy(plan.cfg), saved, current_device())
-    before, after = costs_of([hook.teacher, student], plan.cfg, batches)
-    before, after = dict(before, metrics=hook.metrics), dict(after, metrics=outcome.metrics)
-    outcome.facts["shrink"] = dict(
-        plan.cfg.shrink, before=before, after=after, threads=torch.get_num_threads()
+    batches = batches_of(judge.validation.loader.dataset, _TIMED_IMAGES)
+    before, after = figures_of([judge.original, best.judged], batches)
+    outcome.facts["shrink"].update(before=before, after=after, threads=torch.get_num_threads())
+    runtime = "ONNX Runtime on the CPU" if "int8" in after else f"PyTorch on {current_device()}"
+    note = f"Times are for one image in {runtime}, as the mean of {len(batches)} validation images."
+    outcome.summary += f"\n\n{comparison(before, after)}\n{note}"
+
+
+def _refusal(judge: Judge, best: Attempt, max_loss: float) -> str:
+    lost = judge.losses(best.judged)
+    key = max(lost, key=lost.__getitem__)
+    return (
+        f"No shrunk detector stays within {max_loss:g} of the original's AP. The closest, at a "
+        f"budget of {best.budget:g}, loses {lost[key]:.3f} of {HEADLINE.get(key, key)}."
     )
-    note = f"Costs are for one image, as the mean of {len(batches)} validation images."
-    outcome.summary += f"\n\n{_comparison(before, after)}\n{note}"
 
 
 @quiet_reading()
-def shrink(source: str, config: str | None, job: Job, keep: Sequence[str], budget: float) -> None:
+def shrink(
+    source: str,
+    config: str | None,
+    job: Job,
+    keep: Sequence[str],
+    budget: float | None,
+    max_loss: float | None,
+) -> None:
     original, saved = _read_original(source, config)
-    cfg = recipe(original, source)
-    cfg.shrink = dict(original=_digest(saved.checkpoint), keep=sorted(set(keep)), budget=budget)
-    with planned(job, cfg, inputs=[saved.checkpoint.path]) as (plan, work_dir):
-        _check_resumed(plan)
+    cfg, max_loss = recipe(original, source), MAX_LOSS if max_loss is None else max_loss
+    cfg.shrink = dict(original=_digest(saved.checkpoint), keep=sorted(set(keep)))
+    anew = replace(job, resume=None)  # It is the attempts that resume.
+    with planned(anew, cfg, inputs=[saved.checkpoint.path]) as (plan, work_dir):
         init_default_scope("mmdet")
-        assert plan.saved
-        # So that the data takes their order.
-        classes = plan.saved.classes = names_and_colours(original, saved)["classes"]
-        data = check_data(plan)
-        if gives_masks(original.model) and not gives_masks(cfg.model):
-            raise InputError(f"{source} gives masks, and the data has none to fine-tune them on.")
-        if plan.classes != classes:
-            raise InputError(
-                f"{source} detects {format_list(classes)}, and the data has "
-                f"{format_list(plan.classes)}. Train it on this data first, and shrink the result."
-            )
-        original.model = without_shifts(deepcopy(cfg.model))
-        plan.hooks.append(hook := TeacherHook(trained_detector(original, saved, current_device())))
-        read_with_our_loader(cfg)
-        if not plan.resuming:
-            _start_student(plan, hook.teacher)
-        outcome = task.run_checked(plan, work_dir, data)
-        if is_first_rank():
-            _compare(plan, hook, outcome)
+        data = _check_data(plan, original, saved)
+        kept = kept_modules(teacher := _teacher(plan, saved), cfg.shrink.keep)
+        with building(plan, work_dir):
+            can_choose = budget is None and "size" in data.get("train", ())
+            trained_on, held_out = hold_out(plan) if can_choose else (None, None)
+            validation = Scorer(cfg.val_dataloader, cfg.val_evaluator)
+            shipper = shipper_for(plan, teacher)
+        judge = Judge(teacher, validation, held_out, shipper)
+        attempt = Shrinker(plan, data, teacher, judge, kept, trained_on, bool(job.resume))
+        tried = [attempt(budget)] if budget else search(attempt, max_loss)
+        best = best_of(tried, max_loss)
+        plan, outcome = _publish(best, anew, work_dir)
+        listed = [dict(budget=a.budget, loss=a.loss, held_out_loss=a.held_out_loss) for a in tried]
+        facts = dict(max_loss=max_loss, within_max_loss=best.loss <= max_loss, attempts=listed)
+        outcome.facts["shrink"] = dict(plan.cfg.shrink, **facts)
+        on_first_rank(lambda: _compare(judge, best, outcome))
+        refusal = _refusal(judge, best, max_loss) if best.loss > max_loss else None
+        outcome.warnings += [refusal] if refusal else []
         report(plan, work_dir, outcome)
+    if refusal:
+        raise InputError(
+            f"{refusal} It is kept as {outcome.checkpoint}. Fine-tune for longer with "
+            "--cfg-options train_cfg.max_epochs=N, or accept the loss with --resume --max-loss."
+        )

@@ -1,47 +1,53 @@
-"""What a detector costs for one image: multiply-adds, and time in PyTorch and ONNX Runtime."""
+"""The original beside the shrunk detector: scores, times and sizes, as facts and as a table."""
 
 from copy import deepcopy
 
 import torch
-from mmdet.models import BaseDetector
-from mmengine.config import Config
 
 from ...deploy.runtime import OnnxNetwork
 from ...engine.costs import milliseconds, multiply_adds
-from ...errors import InputError
-from ...messages import say
+from ...engine.metrics import guarded
+from ...messages import table
+from ...tasks.detection.task import HEADLINE
 from ...tree import Settings
-
-
-def _onnx_milliseconds(
-    detectors: list[BaseDetector], cfg: Config, batches: list[Settings]
-) -> list[float]:
-    """Time each detector in ONNX Runtime on the CPU, as ``export --whole-model`` writes it."""
-    from ...deploy.graph import freeze_constants, require_pytorch, trace
-
-    require_pytorch("2.8")
-    from ...deploy.detection.export import WholeDetector, refuse_others
-
-    refuse_others(cfg.model)
-    say("Exporting both detectors, to time them in ONNX Runtime.")
-    wholes = [WholeDetector.of(deepcopy(detector), {}, {}) for detector in detectors]
-    files = [freeze_constants(trace(whole), whole).SerializeToString() for whole in wholes]
-    inputs = [detectors[0].data_preprocessor(deepcopy(b))["inputs"].cpu() for b in batches]
-    return milliseconds([(OnnxNetwork(file).run, inputs) for file in files])
+from .judging import Judged
 
 
 @torch.no_grad()
-def costs_of(detectors: list[BaseDetector], cfg: Config, batches: list[Settings]) -> list[Settings]:
-    """Return each detector's parameters, and its mean multiply-adds and times per image."""
-    figures = dict(
-        parameters=[sum(p.numel() for p in detector.parameters()) for detector in detectors],
-        multiply_adds=[
-            multiply_adds(d.test_step, deepcopy(batches)) / len(batches) for d in detectors
-        ],
-        pytorch_ms=milliseconds([(detector.test_step, batches) for detector in detectors]),
-    )
-    try:
-        figures["onnxruntime_ms"] = _onnx_milliseconds(detectors, cfg, batches)
-    except (InputError, ModuleNotFoundError) as error:
-        say(f"Not timed in ONNX Runtime: {str(error).partition('. ')[0].rstrip('.')}.")
-    return [dict(zip(figures, row, strict=True)) for row in zip(*figures.values(), strict=True)]
+def figures_of(both: list[Judged], batches: list[Settings]) -> list[Settings]:
+    """Return each detector's entry for metrics.json. Costs are means over ``batches``."""
+    in_pytorch = milliseconds([(each.detector.test_step, batches) for each in both])
+    figures: list[Settings] = [
+        dict(
+            metrics=each.scores,
+            parameters=sum(p.numel() for p in each.detector.parameters()),
+            multiply_adds=multiply_adds(each.detector.test_step, deepcopy(batches)) / len(batches),
+            pytorch_ms=ms,
+        )
+        for each, ms in zip(both, in_pytorch, strict=True)
+    ]
+    if files := [file for each in both for file in each.files or ()]:
+        prepare = both[0].detector.data_preprocessor
+        inputs = [prepare(deepcopy(batch))["inputs"].cpu() for batch in batches]
+        times = milliseconds([(OnnxNetwork(file).run, inputs) for file in files])
+        costs = (
+            dict(onnxruntime_ms=t, file_bytes=len(f)) for t, f in zip(times, files, strict=True)
+        )
+        for entry, each in zip(figures, both, strict=True):
+            entry.update(next(costs), int8=dict(next(costs), metrics=each.int8))
+    return figures
+
+
+def comparison(before: Settings, after: Settings) -> str:
+    """Return the table. Times are ONNX Runtime's, or PyTorch's for a detector without a file."""
+    rows, clock = {"original": before, "shrunk": after}, "pytorch_ms"
+    if "int8" in before:
+        rows = {"original": before, "int8": before["int8"], **rows, "shrunk, int8": after["int8"]}
+        clock = "onnxruntime_ms"
+    scores = guarded(HEADLINE, before["metrics"])
+    lines = [["", *scores.values(), "ms", "time", "MB"]]
+    for name, row in rows.items():
+        size = row.get("file_bytes") or 4 * row["parameters"]
+        costs = f"{row[clock]:.1f}", f"{row[clock] / before[clock]:.2f}×", f"{size / 1e6:.1f}"
+        lines.append([name, *(f"{row['metrics'].get(key, 0):.3f}" for key in scores), *costs])
+    return table(lines)

@@ -1,67 +1,88 @@
-"""What a 3×3 layer reads and gives while a detector runs."""
+"""What each layer reads while a detector trains, and how much its loss minds the outputs."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from functools import partial
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from mmdet.models import BaseDetector
+from mmengine.logging import MessageHub
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
-from ...layers.adaptive import Spatial, convolution_of
+from ...backbones.pruned import Dense
+from ...tree import Settings
+from .plain import pixels_of
 
 _PIXELS_PER_CALL = 256
-# Of the inputs' mean variance. Where the images do not vary, it asks for the layer's own weights.
-_PENALTY = 0.01
-
-
-def patches(x: Tensor, places: tuple[Tensor, ...], stride: int, dilation: int) -> Tensor:
-    """Return the 3×3×C input values from which each output pixel of ``places`` is computed."""
-    image, row, column = (each[:, None, None] for each in places)
-    taps = dilation * torch.arange(3, device=x.device)
-    padded = F.pad(x, [dilation] * 4).permute(0, 2, 3, 1)
-    return padded[image, stride * row + taps[:, None], stride * column + taps].flatten(1)
+# Pixels are drawn by their squared gradient, plus this share of its mean.
+_EVEN_SHARE = 0.25
+_TINY = 1e-30
 
 
 class Moments:
-    """Sums of a layer's inputs and outputs over sampled pixels. ``add`` is its forward hook."""
+    """Sums of a layer's input channels and of its outputs' squared gradients.
 
-    def __init__(self, layer: Spatial) -> None:
-        self.layer, self.conv = layer, convolution_of(layer)
-        inputs, outputs, zeros = 9 * layer.in_channels, layer.out_channels, layer.weight.new_zeros
-        self.x, self.xx = zeros(inputs), zeros(inputs, inputs)
-        self.y, self.yy, self.xy = zeros(outputs), zeros(outputs), zeros(inputs, outputs)
-        self.sampled = self.input_pixels = self.output_pixels = 0
+    The inputs are taken where the gradient is large, so that small objects count for more than the
+    background around them.
+    """
 
-    def add(self, _: Spatial, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        count, (height, width) = output[:, 0].numel(), output.shape[2:]
-        self.input_pixels += inputs[0][:, 0].numel()
-        self.output_pixels += count
-        chosen = torch.randperm(count)[:_PIXELS_PER_CALL].to(output.device)
-        places = (chosen // (height * width), chosen // width % height, chosen % width)
-        x = patches(inputs[0], places, self.conv.stride[0], self.conv.dilation[0])
-        y = output.permute(0, 2, 3, 1)[places]
-        self.sampled += len(x)
-        self.x += x.sum(0)
-        self.y += y.sum(0)
-        self.yy += y.square().sum(0)
-        self.xx.addmm_(x.T, x)
-        self.xy.addmm_(x.T, y)
+    def __init__(self, channels: int) -> None:
+        self.channels, self.weight = channels, _TINY
+        self.x, self.xx = torch.zeros(channels), torch.zeros(channels, channels)
+        # The diagonal of the Fisher information.
+        self.fisher = torch.zeros(())
 
-    def means(self) -> tuple[Tensor, Tensor]:
-        return self.x.cpu() / self.sampled, self.y.cpu() / self.sampled
+    def watch(self, _: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        if output.requires_grad and output.numel():
+            output.register_hook(partial(self._add, inputs[0].detach()))
 
-    def covariances(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the patch and patch-output covariances and the output variances, penalised."""
-        x, y = self.means()
-        xx = (self.xx.cpu() / self.sampled).addr_(x, x, alpha=-1)
-        xy = (self.xy.cpu() / self.sampled).addr_(x, y, alpha=-1)
-        penalty = _PENALTY * xx.diagonal().mean().clamp(min=1e-12)
-        weight = self.layer.weight.cpu().permute(2, 3, 1, 0).flatten(0, 2)
-        xx.diagonal().add_(penalty)
-        yy = (self.yy.cpu() / self.sampled - y.square()).clamp(min=0)
-        return xx, xy + penalty * weight, yy + penalty * weight.square().sum(0)
+    def _add(self, x: Tensor, gradient: Tensor) -> None:
+        squares = gradient.square()
+        self.fisher = self.fisher + pixels_of(squares).sum(0).cpu()
+        minded = squares.sum(1, keepdim=True)
+        if x.ndim == 2:  # A linear layer may read flattened maps.
+            x = x.reshape(len(x), self.channels, -1)
+            minded = minded.expand(-1, x.shape[2])
+        else:
+            minded = F.adaptive_avg_pool2d(minded, (x.shape[2], x.shape[3]))
+        if (total := float(squares.sum())) > _TINY:
+            odds = minded.flatten() / minded.mean() + _EVEN_SHARE
+            rows = pixels_of(x)[odds.multinomial(_PIXELS_PER_CALL, replacement=True)]
+            self.weight += total
+            self.x += rows.mean(0).cpu() * total
+            self.xx.add_((rows.T @ rows).cpu(), alpha=total / len(rows))
 
-    def dense_cost(self) -> int:
-        """Return the 3×3 layer's multiply-adds over all the calls seen."""
-        return self.output_pixels * self.layer.weight.numel()
+    def mean(self) -> Tensor:
+        return self.x / self.weight
 
-    def shift_cost(self, width: int) -> int:
-        before, after = self.layer.in_channels, self.layer.out_channels
-        return width * (self.input_pixels * before + self.output_pixels * after)
+    def covariance(self) -> Tensor:
+        squares = self.xx / self.weight
+        squares.diagonal().mul_(1 + 1e-4)  # Rounding must not make a variance negative.
+        return squares.addr_(self.mean(), self.mean(), alpha=-1)
+
+
+def observe(
+    detector: BaseDetector, channels: dict[Dense, int], batches: Iterable[Settings]
+) -> dict[Dense, Moments]:
+    """Return the moments of the layers that read so many ``channels``. No weight changes."""
+    moments = {layer: Moments(count) for layer, count in channels.items()}
+    with ExitStack() as hooks:
+        for layer, each in moments.items():
+            hooks.enter_context(layer.register_forward_hook(each.watch))
+        for batch in batches:
+            detector.parse_losses(losses_of(detector, batch))[0].backward()
+    return moments
+
+
+def losses_of(detector: BaseDetector, batch: Settings) -> Settings:
+    """Return a training step's losses, with the norms' statistics left as they are."""
+    for module in detector.train().requires_grad_(False).modules():
+        if isinstance(module, _BatchNorm):
+            module.eval()
+    next(detector.parameters()).requires_grad_()  # Gradients then pass through all other layers.
+    MessageHub.get_current_instance().update_info("epoch", 0)  # TOOD's loss asks for it.
+    losses = detector(**detector.data_preprocessor(batch, training=True), mode="loss")
+    detector.eval()
+    return losses

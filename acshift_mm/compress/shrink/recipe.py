@@ -10,11 +10,11 @@ _NEEDED = ("train_dataloader", "train_cfg", "val_dataloader", "val_evaluator")
 _KEPT = (*SCORING, *TRAINING, "default_scope", "model", "data_preprocessor")
 # Only a config that the user has named holds these.
 _KEPT_IF_NAMED = ("custom_imports", "env_cfg")
-_LEARNING_RATE, _WARM_UP_STEPS = 2e-4, 30
+_LEARNING_RATE = 2e-4
 
 
 def recipe(original: Config, source: str) -> Config:
-    """Return the fine-tuning config. It uses AdamW: the original's SGD rates suit a fresh start."""
+    """Return the fine-tuning config. The original's rates suit a fresh start, so it has its own."""
     if missing := [key for key in _NEEDED if not original.get(key)]:
         raise InputError(
             f"The config has no {missing[0]}, which shrink needs to train and to score. Name one "
@@ -29,13 +29,10 @@ def recipe(original: Config, source: str) -> Config:
         load_from=source,
         optim_wrapper=dict(
             type="OptimWrapper",
-            optimizer=dict(type="AdamW", lr=_LEARNING_RATE, weight_decay=0.0),
+            optimizer=dict(type="MuonAdamW", lr=_LEARNING_RATE, weight_decay=0.0, narrowest=16),
             clip_grad=dict(max_norm=10),
         ),
-        param_scheduler=[
-            dict(type="LinearLR", by_epoch=False, start_factor=0.05, end=_WARM_UP_STEPS),
-            dict(type="CosineAnnealingLR", by_epoch=False),
-        ],
+        param_scheduler=[dict(type="CosineAnnealingLR", by_epoch=False)],
         default_hooks=dict(
             logger=dict(type="LoggerHook", interval=log_interval),
             checkpoint=dict(

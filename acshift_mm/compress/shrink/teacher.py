@@ -1,6 +1,6 @@
-"""The original detector beside the shrunk one: its scores, and the losses that it adds."""
+"""The original detector as the shrunk one's teacher: the losses that it adds."""
 
-from collections.abc import Iterator
+from copy import deepcopy
 from functools import partial
 
 import torch
@@ -8,33 +8,43 @@ import torch.nn.functional as F
 from mmdet.models import BaseDetector
 from mmengine.hooks import Hook
 from torch import Tensor, nn
-from torch.utils._pytree import tree_flatten, tree_map_only
+from torch.utils._pytree import tree_map_only
 from torch.utils.hooks import RemovableHandle
 
+from ...backbones.deploy import fold
 from ...engine.runner import SafeRunner
-from ...messages import say
 from ...tree import Settings
+from .groups import tensors_in
+from .parts import parts_of
+from .plain import pixels_of
 
-_TINY = 1e-8
+_TINY, _RIDGE = 1e-8, 1e-3
 
 
-def _tensors(nested: object) -> list[Tensor]:
-    return [leaf for leaf in tree_flatten(nested)[0] if isinstance(leaf, Tensor)]
+def _but_channels(tensors: list[Tensor]) -> list[tuple[int, ...]]:
+    return [(*x.shape[:1], *x.shape[2:]) for x in tensors]
 
 
-def _parts(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
-    """Yield the backbone, the neck, the RoI extractors and the heads, with their names."""
-    for name, child in module.named_children():
-        if name == "roi_head" or isinstance(child, nn.ModuleList):
-            yield from _parts(child, f"{prefix}{name}.")
-        elif name.endswith(("backbone", "neck", "_head", "_extractor")) or name.isdecimal():
-            yield prefix + name, child
+def _widened(ours: Tensor, theirs: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the best linear prediction of the teacher's channels from the student's, and them.
+
+    Both are centred rows of pixels. The prediction is solved anew each time, so nothing is stored.
+    """
+    ours, theirs = (rows - rows.mean(0) for rows in map(pixels_of, (ours, theirs)))
+    with torch.no_grad():
+        gram = ours.T @ ours
+        gram.diagonal().add_(_RIDGE * gram.diagonal().mean() + _TINY)
+        weights = torch.linalg.solve_ex(gram, ours.T @ theirs)[0]
+    return ours @ weights, theirs
 
 
 def _error(ours: Tensor, theirs: Tensor) -> Tensor:
     """Return the squared error over the variance of ``theirs``: 0 is exact, a constant gets 1."""
-    theirs = theirs.float()
-    return F.mse_loss(ours.float(), theirs) / (theirs.var() + _TINY)
+    ours, theirs = ours.float(), theirs.float()
+    if ours.shape != theirs.shape:
+        with torch.autocast(ours.device.type, enabled=False):
+            ours, theirs = _widened(ours, theirs)
+    return F.mse_loss(ours, theirs) / (theirs.var() + _TINY)
 
 
 class Follower:
@@ -45,7 +55,7 @@ class Follower:
     """
 
     def __init__(self, student: BaseDetector, teacher: BaseDetector) -> None:
-        self.pairs = [(name, part, teacher.get_submodule(name)) for name, part in _parts(student)]
+        self.pairs = [(name, part, teacher.get_submodule(name)) for name, part in parts_of(student)]
         # For each tensor that the student has computed, the teacher's.
         self.twins: dict[Tensor, Tensor] = {}
         self.errors: dict[str, list[Tensor]] = {}
@@ -56,14 +66,14 @@ class Follower:
     def _follow(
         self, name: str, theirs: nn.Module, _: nn.Module, args: tuple, kwargs: dict, output: object
     ) -> None:
-        if any(x.requires_grad and x not in self.twins for x in _tensors((args, kwargs))):
+        if any(x.requires_grad and x not in self.twins for x in tensors_in((args, kwargs))):
             return  # It reads what no part gave, as the head after a transformer does.
         args, kwargs = tree_map_only(Tensor, lambda x: self.twins.get(x, x), (args, kwargs))
         with torch.no_grad():
-            wanted = _tensors(theirs(*args, **kwargs))
-        given = _tensors(output)
+            wanted = tensors_in(theirs(*args, **kwargs))
+        given = tensors_in(output)
         # Some heads give other outputs in training than in a test.
-        if [x.shape for x in given] == [x.shape for x in wanted]:
+        if _but_channels(given) == _but_channels(wanted):
             self.twins.update(zip(given, wanted, strict=True))
             if name != "backbone" and "_extractor" not in name:
                 pairs = zip(given, wanted, strict=True)
@@ -91,16 +101,11 @@ class Follower:
 
 
 class TeacherHook(Hook):
-    """A hook that scores the teacher and adds its loss, keeping it out of the saved model."""
+    """A hook that adds the teacher's loss, and keeps the teacher out of the saved model."""
 
     def __init__(self, teacher: BaseDetector) -> None:
-        self.teacher = teacher
-        self.metrics: dict[str, float] = {}
+        self.teacher = deepcopy(teacher)
+        fold(self.teacher.backbone)
 
-    @torch.no_grad()
     def before_train(self, runner: SafeRunner) -> None:
-        say("Scoring the original detector.")
-        for batch in runner.val_dataloader:
-            runner.val_evaluator.process(self.teacher.val_step(batch), batch)
-        self.metrics = runner.val_evaluator.evaluate(len(runner.val_dataloader.dataset))
         Follower(runner.bare_model, self.teacher)

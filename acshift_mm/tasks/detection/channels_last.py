@@ -14,7 +14,7 @@ _KNOWN = {
     *("MaskRCNN", "FasterRCNN", "FPN", "RPNHead", "StandardRoIHead", "SingleRoIExtractor"),
     *("Shared2FCBBoxHead", "FCNMaskHead", "DetDataPreprocessor", "RoIAlign", "ConvModule"),
     *("Conv2d", "ConvTranspose2d", "Linear", "ReLU", "GroupNorm", "BatchNorm2d", "ModuleList"),
-    *("ShiftConv2d", "Shift", "VotingBBoxHead"),
+    *("ShiftConv2d", "Shift", "VotingBBoxHead", "Identity", "NarrowConv2d"),
 }
 
 

@@ -88,6 +88,10 @@ class CocoFile:
                 )
 
     @property
+    def role(self) -> str:
+        return "val" if self.reading.scored else "train"
+
+    @property
     def classes(self) -> list[str]:
         """Return the class names in the order of their ids."""
         return [self.names[key] for key in sorted(self.names, key=lambda k: (type(k) is str, k))]
@@ -114,7 +118,7 @@ class CocoFile:
             and self._is_plain_text()
         ):
             return self.path
-        return _write(self.with_classes(classes), self.reading, folder)
+        return write_copy(self.with_classes(classes), self.role, folder)
 
     def with_classes(self, classes: Sequence[str]) -> Entry:
         """Return the content with ``categories`` and their ids both in the order of ``classes``:
@@ -142,10 +146,10 @@ class CocoFile:
             return all(chunk.isascii() and b"\0" not in chunk for chunk in chunks)
 
 
-def _write(content: Entry, reading: Reading, folder: Path) -> Path:
+def write_copy(content: Entry, role: str, folder: Path) -> Path:
     """Write a copy, named after its content so that an earlier run keeps its own."""
     digest = hashlib.sha256((text := json.dumps(content)).encode()).hexdigest()[:8]
-    path = folder / f"{'val' if reading.scored else 'train'}.{digest}.json"
+    path = folder / f"{role}.{digest}.json"
     write_text(path, text)
     return path
 
@@ -165,4 +169,4 @@ def write_joined(files: list[CocoFile], classes: Sequence[str], folder: Path) ->
             annotations.append(annotation | ids)
     categories = [dict(id=number, name=name) for number, name in enumerate(classes, 1)]
     content = dict(info={}, images=images, categories=categories, annotations=annotations)
-    return _write(content, files[0].reading, folder)
+    return write_copy(content, files[0].role, folder)

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from mmdet.registry import MODELS
 from mmengine.registry import init_default_scope
 
-from acshift_mm.compress.shrink.teacher import Follower
+from acshift_mm.compress.shrink.teacher import Follower, _error
 from acshift_mm.config.loading import load_config
 from acshift_mm.engine.costs import multiply_adds
 from acshift_mm.study.benchmark.steps import drawn_samples
@@ -56,6 +56,17 @@ def test_the_teachers_heads_read_the_teachers_maps(teacher):
     student.loss = forward
     actual = student(images, [], mode="loss")["loss_teacher"]
     assert float(actual) == pytest.approx(float(expected), rel=1e-3)
+
+
+def test_narrower_maps_are_compared_by_what_can_be_predicted_from_them():
+    ours = torch.randn(2, 3, 20, 20, requires_grad=True)
+    mixed = F.conv2d(ours.detach(), torch.randn(8, 3, 1, 1), torch.randn(8))
+    assert _error(ours, mixed) < 1e-4
+    rows, wanted = (x.detach().movedim(1, -1).flatten(0, 2) for x in (ours, mixed.relu()))
+    rows = F.pad(rows, (0, 1), value=1)
+    left = wanted - rows @ torch.linalg.lstsq(rows, wanted).solution
+    expected = left.square().mean() / wanted.var(0).mean()
+    assert _error(ours, mixed.relu()).item() == pytest.approx(expected.item(), rel=0.01)
 
 
 def test_multiply_adds_are_those_of_the_layers_shapes(teacher):

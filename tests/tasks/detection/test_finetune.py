@@ -295,9 +295,9 @@ def test_anchors_are_not_guessed_for_weights_without_a_record(
 
 def test_it_exports_whole_and_shrinks(tuned, shapes, tmp_path, monkeypatch):
     pytest.importorskip("onnxscript")
-    monkeypatch.setattr("acshift_mm.compress.shrink._compare", lambda *_: None)  # Two more exports.
+    monkeypatch.setattr("acshift_mm.compress.shrink.shipper_for", lambda *_: None)  # Two exports.
     assert cli("export", tuned, "--whole-model", "--out", tmp_path / "model.onnx") == 0
-    flags = ["--data-root", shapes, "--work-dir", tmp_path / "shrunk"]
+    flags = ["--data-root", shapes, "--work-dir", tmp_path / "shrunk", "--max-loss", 1]
     assert cli("shrink", tuned, *flags, "--cfg-options", "train_cfg.max_epochs=1") == 0
     assert "coco/segm_mAP" in scores(tmp_path / "shrunk")
 
