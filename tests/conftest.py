@@ -1,10 +1,13 @@
 import gc
 import os
 import random
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 import acshift_mm  # noqa: F401 (puts the ops bridge in place before any test imports mmdet)
@@ -112,9 +115,13 @@ def shipped(trained, tmp_path_factory):
     pytest.importorskip("onnxscript")
     from tests.helpers import cli
 
-    path = tmp_path_factory.mktemp("shipped") / "detector.onnx"
-    assert cli("export", trained / "epoch_12.pth", "--whole-model", "--out", path) == 0
-    return path
+    # The workers of one run train the same detector, and share its file.
+    base = tmp_path_factory.getbasetemp()
+    path = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "shipped/detector.onnx"
+    with FileLock(path.parent.with_suffix(".lock")):
+        if not path.exists():
+            assert cli("export", trained / "epoch_12.pth", "--whole-model", "--out", path) == 0
+    return Path(shutil.copy(path, tmp_path_factory.mktemp("shipped")))
 
 
 @pytest.fixture(scope="session")

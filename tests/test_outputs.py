@@ -117,7 +117,7 @@ def test_an_earlier_result_is_kept_through_a_stop_and_a_whole_run(name, monkeypa
         result.unlink()
 
     def stop(partial, target, replace=Path.replace):
-        if Path(target).name == result.name:
+        if Path(target).resolve() == result.resolve():
             raise KeyboardInterrupt
         return replace(partial, target)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 import torch
 from mmdet.models import SingleRoIExtractor
@@ -55,6 +56,15 @@ class Use:
     writes: Channels
     pixels_in: int = 0
     pixels_out: int = 0
+
+
+def size_of(channels: Channels) -> int:
+    return sum(group.size for group in channels)
+
+
+def places(channels: Channels) -> list[tuple[Group, int]]:
+    """Return each group with the index of its first channel."""
+    return list(zip(channels, accumulate((g.size for g in channels), initial=0), strict=False))
 
 
 def tensors_in(nested: object) -> list[Tensor]:

@@ -1,26 +1,26 @@
-"""Remove a detector's channels, and refit the layers that read them."""
+"""Rank a detector's channels, and prune it to a budget."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from functools import partial
-from itertools import accumulate
 from typing import NamedTuple
 
 import torch
 from mmdet.models import BaseDetector
 from torch import Tensor, nn
 
-from ...backbones.pruned import Dense, Sizes, resized, use_sizes
+from ...backbones.pruned import Dense, Sizes, use_sizes
 from ...checkpoint.read import State
 from ...errors import InputError
 from ...messages import progress
 from ...tree import Settings
-from .groups import Channels, Group, Tracer, Use, keeps_channels
-from .moments import Moments, losses_of, observe
+from .cut import cut_layer, indices_of, kernel_of
+from .groups import Group, Tracer, Use, keeps_channels, places, size_of
+from .moments import losses_of, observe
 from .plain import make_plain
 from .probe import Removal, output_errors
-from .ranking import Ranking, Reader, prediction_from, rank
+from .ranking import Ranking, Reader, rank
 from .widths import choose_widths
 
 # A group is probed without the channels that have this share of its ranking's losses.
@@ -33,37 +33,6 @@ class Pruned(NamedTuple):
     weights: State
     layers: Sizes
     share: float
-
-
-def _size(channels: Channels) -> int:
-    return sum(group.size for group in channels)
-
-
-def _places(channels: Channels) -> list[tuple[Group, int]]:
-    """Return each group with the index of its first channel."""
-    return list(zip(channels, accumulate((g.size for g in channels), initial=0), strict=False))
-
-
-def _indices(channels: Channels, kept: Mapping[Group, Tensor]) -> Tensor:
-    return torch.cat([kept.get(g, torch.arange(g.size)) + at for g, at in _places(channels)])
-
-
-def _kernel(layer: Dense, inputs: int) -> Tensor:
-    """Return a copy of the weights as outputs × input channels × taps."""
-    weight = layer.weight.detach().cpu()
-    weight = weight.transpose(0, 1) if isinstance(layer, nn.ConvTranspose2d) else weight
-    return weight.reshape(len(weight), inputs, -1).clone()
-
-
-def _refitted(layer: Dense, moments: Moments, kept: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-    """Return a kernel and a bias that read the other channels as predicted from the ``kept``."""
-    kernel, mean = _kernel(layer, moments.channels), moments.mean()
-    if len(kept) == moments.channels:
-        return kernel, bias
-    prediction = prediction_from(moments.covariance(), kept)
-    # An output pixel of a transposed convolution gets only some of the taps.
-    spread = layer.stride[0] * layer.stride[1] if isinstance(layer, nn.ConvTranspose2d) else 1
-    return prediction @ kernel, bias + kernel.sum(2) @ (mean - mean[kept] @ prediction) / spread
 
 
 class Pruner:
@@ -93,7 +62,7 @@ class Pruner:
             for group in use.reads + use.writes:
                 group.fixed = True
         channels = {
-            layer: _size(use.reads)
+            layer: size_of(use.reads)
             for layer, use in self._uses.items()
             if isinstance(layer, Dense)
             and not (keeps_channels(layer) or all(group.fixed for group in use.reads))
@@ -118,9 +87,9 @@ class Pruner:
     def _readers(self) -> dict[Group, list[Reader]]:
         readers = defaultdict(list)
         for layer, moments in self._moments.items():
-            kernel, covariance = _kernel(layer, moments.channels), moments.covariance()
+            kernel, covariance = kernel_of(layer, moments.channels), moments.covariance()
             weighted = (kernel.permute(1, 2, 0) * moments.fisher.sqrt()).flatten(1)
-            for group, start in _places(self._uses[layer].reads):
+            for group, start in places(self._uses[layer].reads):
                 if not group.fixed:
                     own = slice(start, start + group.size)
                     stakes = weighted[own] @ weighted[own].T
@@ -133,7 +102,7 @@ class Pruner:
         for group, (_, losses) in self._rankings.items():
             widths[group] = max(int((losses.cumsum(0) < (1 - _PROBED) * losses.sum()).sum()), 1)
         for layer, moments in self._moments.items():
-            for group, start in _places(self._uses[layer].reads):
+            for group, start in places(self._uses[layer].reads):
                 if group in widths:
                     sides = (self._rankings[group].order + start).tensor_split([widths[group]])
                     removals[group].append(Removal(layer, moments, *sides))
@@ -146,36 +115,12 @@ class Pruner:
         """Return each group's root mean square. In those units, one learning rate fits all."""
         squares = defaultdict(list)
         for layer, moments in self._moments.items():
-            for group, start in _places(self._uses[layer].reads):
+            for group, start in places(self._uses[layer].reads):
                 if group.scalable and group in kept and moments.xx.any():
                     own = moments.xx.diagonal()[kept[group] + start]
                     squares[group].append(own.mean() / moments.weight)
         sizes = {group: float(torch.stack(each).mean().sqrt()) for group, each in squares.items()}
         return {group: size for group, size in sizes.items() if size > 1e-6}
-
-    def _cut(
-        self, layer: Dense, kept: Mapping[Group, Tensor], scales: Mapping[Group, float]
-    ) -> Dense:
-        use, geometry = self._uses[layer], layer.weight.shape[2:]
-        reads, writes = _indices(use.reads, kept), _indices(use.writes, kept)
-        before, after = (
-            torch.tensor([scales.get(g, 1.0) for g in tag for _ in kept.get(g, range(g.size))])
-            for tag in (use.reads, use.writes)
-        )
-        bias = torch.zeros(_size(use.writes)) if layer.bias is None else layer.bias.detach().cpu()
-        if keeps_channels(layer):
-            kernel = _kernel(layer, 1)[writes]
-        else:
-            kernel = _kernel(layer, _size(use.reads))
-            if layer in self._moments:
-                kernel, bias = _refitted(layer, self._moments[layer], reads, bias)
-            kernel = kernel[writes] * before[:, None] / after[:, None, None]
-        inputs = kernel[0].numel() if isinstance(layer, nn.Linear) else len(reads)
-        new = resized(layer, inputs, len(writes))
-        kernel = kernel.transpose(0, 1) if isinstance(layer, nn.ConvTranspose2d) else kernel
-        weight = kernel.reshape(len(kernel), -1, *geometry)
-        new.load_state_dict(dict(weight=weight, bias=bias[writes] / after))
-        return new
 
     def prune(self, budget: float) -> Pruned:
         widths, share = choose_widths(self._uses, self._rankings, budget)
@@ -187,9 +132,10 @@ class Pruner:
         cut = {}
         for layer, use in self._uses.items():
             if not kept.keys().isdisjoint(use.reads + use.writes):
-                inputs, outputs = (len(_indices(tag, kept)) for tag in (use.reads, use.writes))
+                inputs, outputs = (len(indices_of(tag, kept)) for tag in (use.reads, use.writes))
                 if isinstance(layer, Dense):
-                    cut[self._names[layer]] = new = self._cut(layer, kept, scales)
+                    moments = self._moments.get(layer)
+                    cut[self._names[layer]] = new = cut_layer(layer, use, moments, kept, scales)
                     inputs = new.in_features if isinstance(new, nn.Linear) else inputs
                 is_output = all(group.fixed for group in use.writes)
                 layers[self._names[layer]] = (inputs, 0 if is_output else outputs)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from torch import nn
 
 from ...backbones.pruned import is_depthwise
-from .groups import Group, Use, keeps_channels
+from .groups import Group, Use, keeps_channels, size_of
 from .ranking import Ranking
 
 # Time in ONNX Runtime, in multiply-adds of an int8 convolution: to move and round one value, for
@@ -22,7 +22,7 @@ def _work(layer: nn.Module, use: Use, kept: Mapping[Group, int]) -> float:
     if keeps_channels(layer) and not is_depthwise(layer):
         return _PER_ROI_VALUE * use.pixels_out * outputs
     moved = _PER_VALUE * (use.pixels_in * inputs + use.pixels_out * outputs)
-    all_inputs, all_outputs = (sum(g.size for g in tag) for tag in (use.reads, use.writes))
+    all_inputs, all_outputs = size_of(use.reads), size_of(use.writes)
     weights = layer.get_parameter("weight").numel() * outputs / all_outputs
     weights *= _PER_DEPTHWISE if is_depthwise(layer) else inputs / all_inputs
     pixels = use.pixels_in if isinstance(layer, nn.ConvTranspose2d) else use.pixels_out

@@ -1,7 +1,8 @@
 import io
 import json
 import shutil
-from contextlib import ExitStack, redirect_stdout
+from contextlib import redirect_stdout
+from copy import deepcopy
 from importlib.util import find_spec
 from unittest.mock import patch
 
@@ -28,24 +29,35 @@ def shrink(checkpoint, shapes, work, *flags):
         return cli("shrink", *arguments)
 
 
-def traced_before(shipped):
-    """The original's graph comes from its file, to save the time of tracing it again."""
+@pytest.fixture(scope="module")
+def traced_once(request):
+    """Tracing takes half a minute, so each of the two detectors' graphs is made once."""
+    if not find_spec("onnxscript"):
+        yield
+        return
     import onnx
 
     from acshift_mm.deploy.graph import trace
 
-    graphs = [onnx.load(shipped)]
-    del graphs[0].graph.initializer[-1]  # The threshold, which is added after tracing.
-    return patch("acshift_mm.deploy.graph.trace", lambda x: graphs.pop() if graphs else trace(x))
+    graphs = dict(original=onnx.load(request.getfixturevalue("shipped")))
+    del graphs["original"].graph.initializer[-1]  # The threshold, which is added after tracing.
+
+    def remembered(whole):
+        if whole.batched:
+            return trace(whole)
+        name = "shrunk" if isinstance(whole.model.backbone.bn1, torch.nn.Identity) else "original"
+        graphs[name] = graphs.get(name) or trace(whole)
+        return deepcopy(graphs[name])
+
+    with patch("acshift_mm.deploy.graph.trace", remembered):
+        yield
 
 
 @pytest.fixture(scope="module")
-def shrunk(trained, shapes, tmp_path_factory, request):
+def shrunk(trained, shapes, tmp_path_factory, traced_once):
     work = tmp_path_factory.mktemp("shrunk")
     flags = ["--data-root", shapes, "--work-dir", work, *ANY_LOSS, *TWO_EPOCHS]
-    with redirect_stdout(io.StringIO()) as printed, ExitStack() as patches:
-        if find_spec("onnxscript"):
-            patches.enter_context(traced_before(request.getfixturevalue("shipped")))
+    with redirect_stdout(io.StringIO()) as printed:
         assert cli("shrink", trained / "epoch_12.pth", *flags) == 0
     (work / "printed.txt").write_text(printed.getvalue(), encoding="utf-8")
     return work
@@ -79,7 +91,7 @@ def test_the_table_holds_both_detectors_true_scores(shrunk, trained, tiny_config
     assert any("loss_teacher" in log.read_text(encoding="utf-8") for log in logs)
 
 
-def test_it_is_an_ordinary_checkpoint(shrunk, shapes, tmp_path):
+def test_it_is_an_ordinary_checkpoint(shrunk, tiny_config, shapes, tmp_path):
     checkpoint, image = shrunk / "epoch_2.pth", next(shapes.rglob("*.png"))
     assert len(acshift_mm.load(checkpoint, score_thr=0)(image)) == 10
     by_mmdet = init_detector(shrunk / "shrunk.py", str(checkpoint), device="cpu").state_dict()
@@ -87,6 +99,10 @@ def test_it_is_an_ordinary_checkpoint(shrunk, shapes, tmp_path):
     more = ["--resume", checkpoint, "--cfg-options", "train_cfg.max_epochs=3"]
     assert cli("train", shrunk / "shrunk.py", "--work-dir", tmp_path, *more) == 0
     assert opened(tmp_path / "epoch_3.pth")["meta"]["iter"] == 12
+    assert cli("export", checkpoint, "--format", "safetensors", "--out", tmp_path / "shared") == 0
+    start = ["--data-root", shapes, "--cfg-options", f"load_from={tmp_path / 'shared'}"]
+    assert cli("train", tiny_config, "--work-dir", tmp_path / "tuned", *start) == 0
+    assert layers(tmp_path / "tuned") == layers(shrunk)
 
 
 def test_export_gives_the_tables_last_row(shrunk, shapes, tmp_path):
