@@ -57,8 +57,8 @@ def use_sizes(model: nn.Module, layers: Sizes) -> None:
             new[layer] = nn.Identity()
         elif sizes and isinstance(layer, Dense | AdaptiveConv2d):
             new[layer] = resized(layer, *sizes)
-        elif sizes and hasattr(layer, "roi_layers"):
-            vars(layer)["out_channels"] = sizes[1]
+        elif sizes and layer is not None and hasattr(layer, "roi_layers"):
+            layer.out_channels = sizes[1]  # type: ignore[assignment]
         else:
             raise InputError(
                 f"model.layers names {name}, and the model has no such layer. Use the backbone "

@@ -5,7 +5,7 @@ many pixels, so rankings do not compare between groups until they are scaled by 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
@@ -30,29 +30,21 @@ class Removal(NamedTuple):
     gone: Tensor
 
 
-def _disturber(removal: Removal, gate: Tensor) -> partial:
+def _disturber(removal: Removal, gate: Tensor) -> Callable[[nn.Module, tuple], Tensor]:
     """Return a hook that adds ``gate`` times the error of predicting the channels that go."""
     _, moments, kept, gone = removal
     weights = prediction_from(moments.covariance(), kept)[:, gone]
-    constants = (each.to(gate.device) for each in (moments.mean(), weights, kept, gone))
-    return partial(_disturb, gate, *constants)
+    mean, weights, kept, gone = (x.to(gate.device) for x in (moments.mean(), weights, kept, gone))
 
+    def disturb(layer: nn.Module, inputs: tuple) -> Tensor:
+        x = inputs[0]
+        maps = x.detach() if x.ndim > 2 else x.detach().unflatten(1, (len(mean), -1))
+        pixels = maps.movedim(1, -1) - mean
+        errors = pixels[..., kept] @ weights - pixels[..., gone]
+        error = torch.zeros_like(pixels).index_copy_(-1, gone, errors).movedim(-1, 1)
+        return x + gate * error.reshape(x.shape)
 
-def _disturb(
-    gate: Tensor,
-    mean: Tensor,
-    weights: Tensor,
-    kept: Tensor,
-    gone: Tensor,
-    layer: nn.Module,
-    inputs: tuple[Tensor, ...],
-) -> Tensor:
-    x = inputs[0]
-    maps = x.detach() if x.ndim > 2 else x.detach().unflatten(1, (len(mean), -1))
-    pixels = maps.movedim(1, -1) - mean
-    errors = pixels[..., kept] @ weights - pixels[..., gone]
-    error = torch.zeros_like(pixels).index_copy_(-1, gone, errors).movedim(-1, 1)
-    return x + gate * error.reshape(x.shape)
+    return disturb
 
 
 def _project(found: list[Tensor], head: nn.Module, inputs: object, outputs: object) -> None:
