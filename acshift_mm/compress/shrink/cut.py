@@ -16,18 +16,19 @@ def indices_of(channels: Channels, kept: Mapping[Group, Tensor]) -> Tensor:
 
 
 def kernel_of(layer: Dense, inputs: int) -> Tensor:
-    """Return a copy of the weights as outputs × input channels × taps."""
+    """Return the weights as outputs × input channels × taps."""
     weight = layer.weight.detach().cpu()
     weight = weight.transpose(0, 1) if isinstance(layer, nn.ConvTranspose2d) else weight
-    return weight.reshape(len(weight), inputs, -1).clone()
+    return weight.reshape(len(weight), inputs, -1)
 
 
-def _refitted(layer: Dense, moments: Moments, kept: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+def _refitted(
+    layer: Dense, moments: Moments | None, kept: Tensor, kernel: Tensor, bias: Tensor
+) -> tuple[Tensor, Tensor]:
     """Return a kernel and a bias that read the other channels as predicted from the ``kept``."""
-    kernel, mean = kernel_of(layer, moments.channels), moments.mean()
-    if len(kept) == moments.channels:
+    if moments is None or len(kept) == moments.channels:
         return kernel, bias
-    prediction = prediction_from(moments.covariance(), kept)
+    mean, prediction = moments.mean(), prediction_from(moments.covariance(), kept)
     # An output pixel of a transposed convolution gets only some of the taps.
     spread = layer.stride[0] * layer.stride[1] if isinstance(layer, nn.ConvTranspose2d) else 1
     return prediction @ kernel, bias + kernel.sum(2) @ (mean - mean[kept] @ prediction) / spread
@@ -50,9 +51,7 @@ def cut_layer(
     if keeps_channels(layer):
         kernel = kernel_of(layer, 1)[writes]
     else:
-        kernel = kernel_of(layer, size_of(use.reads))
-        if moments:
-            kernel, bias = _refitted(layer, moments, reads, bias)
+        kernel, bias = _refitted(layer, moments, reads, kernel_of(layer, size_of(use.reads)), bias)
         kernel = kernel[writes] * before[:, None] / after[:, None, None]
     inputs = kernel[0].numel() if isinstance(layer, nn.Linear) else len(reads)
     new = resized(layer, inputs, len(writes))

@@ -10,7 +10,7 @@ import torch
 from mmdet.models import BaseDetector
 from torch import Tensor, nn
 
-from ...backbones.pruned import Dense, Sizes, use_sizes
+from ...backbones.pruned import Dense, Sizes, replace_layers
 from ...checkpoint.read import State
 from ...errors import InputError
 from ...messages import progress
@@ -140,7 +140,5 @@ class Pruner:
                 is_output = all(group.fixed for group in use.writes)
                 layers[self._names[layer]] = (inputs, 0 if is_output else outputs)
         detector = deepcopy(self.detector)
-        use_sizes(detector, {name: sizes for name, sizes in layers.items() if sizes and any(sizes)})
-        for name, new in cut.items():
-            detector.get_submodule(name).load_state_dict(new.state_dict())
+        replace_layers(detector, {detector.get_submodule(name): new for name, new in cut.items()})
         return Pruned(detector.cpu().state_dict(), layers, share)
