@@ -41,4 +41,4 @@ def __getattr__(name: str) -> Any:
 
 
 compat.install()
-integrations.install()
+integrations.install({"mmdet.models.mot": "acshift_mm.deploy.reid.tracking"})

@@ -171,6 +171,16 @@ def tiny_reid(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def trinet(tiny_reid, people, tmp_path_factory):
+    """The work directory of a tiny TriNet, with its checkpoint iter_6.pth."""
+    from tests.helpers import cli
+
+    work = tmp_path_factory.mktemp("trinet")
+    assert cli("train", tiny_reid, "--data-root", people, "--work-dir", work, "--seed", 0) == 0
+    return work
+
+
+@pytest.fixture(scope="session")
 def teacher_file(shapes, tmp_path_factory):
     """A narrow ResNet-50, with the norm statistics of the drawn images."""
     from acshift_mm.backbones.resnet import PlainResNet

@@ -200,9 +200,11 @@ def test_infer_keeps_what_it_did_before_an_image_that_fails(capsys):
 
 def test_a_stop_keeps_the_embeddings_that_are_done(monkeypatch):
     pytest.importorskip("torchreid")
-    from acshift_mm.deploy.reid import Embedder
+    from acshift_mm.deploy.reid.task import Embedder
 
-    monkeypatch.setattr(Embedder, "embed", Mock(side_effect=[torch.ones(32, 2), KeyboardInterrupt]))
+    monkeypatch.setattr(
+        Embedder, "predict", Mock(side_effect=[list(np.ones((32, 2))), KeyboardInterrupt])
+    )
     assert cli("infer", "files/reid/iter_4.pth", "data/people", "--out-dir", "out") == 130
     assert [len(each) for each in np.load("out/embeddings.npz").values()] == [32, 32]
 

@@ -19,7 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("images", nargs="+", type=Path, help="image files, folders of them, or videos")
     add("--out-dir", type=Path, default=Path("outputs"), help="default: outputs")
     add("--score-thr", type=fraction, help="the lowest score to keep (default: 0.3)")
-    add("--gallery", nargs="+", type=Path, default=[], help="re-ID: images to find matches in")
+    add("--reid", metavar="MODEL", help="name a detector's people with this re-ID model")
+    gallery = "with --reid: a folder for each known person. For a re-ID model: images to match"
+    add("--gallery", nargs="+", type=Path, default=[], help=gallery)
+    add("--max-distance", type=float, help="with --reid: a name needs less (default: the model's)")
+    add("--reid-classes", nargs="+", default=[], help="the classes to name (default: people)")
     add("--top-k", type=positive, default=10, help="the most results per image (default: 10)")
     add_vouching_config(parser)
     add_cfg_options(parser)

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..deploy.load import open_model
+    from ..deploy.opening import open_model
     from ..tasks.run import run
 
     if arguments.checkpoint is None:

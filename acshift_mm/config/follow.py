@@ -153,6 +153,8 @@ def config_for(
     """
     cfg = load_config(named) if named else saved.config(*sections)
     saved.restrict(cfg, [key for key in options or () if key.startswith("model")])
+    if any(key.startswith(("model", "data.size")) for key in options or ()):
+        saved.record.max_distances = []  # They were measured on other embeddings.
     if not named:
         apply_options(cfg, options or {})
         check_values(cfg)

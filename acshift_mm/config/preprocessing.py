@@ -37,6 +37,8 @@ def preprocessing_of(cfg: Config, default: Preprocessing | None = None) -> Prepr
 def _in_own_terms(cfg: Config, wanted: Preprocessing) -> Settings:
     flag, for_rgb = _order_flag(cfg)
     values = {key: value for key, value in wanted.items() if key in ("mean", "std")}
+    if type_name(_preprocessor(cfg)) == "ReIDDataPreprocessor":
+        return values  # Its `to_rgb` looks at the wrong axis, so it always gives BGR.
     return values | ({flag: wanted["bgr_to_rgb"] == for_rgb} if "bgr_to_rgb" in wanted else {})
 
 

@@ -191,6 +191,11 @@ def _start_anew(editor: ConfigEditor, weights: str | None) -> None:
 def swap(editor: ConfigEditor, name: str, weights: str | None = None) -> None:
     """Replace the backbone and set its ``init_cfg``. ``weights`` is a source, "none" or unset."""
     replace_backbone(editor, target_of(editor, name))
+    if editor.cfg.model.get("reid"):
+        editor.note(
+            "Only model.detector's backbone is swapped, and model.reid stays as it is. For a "
+            "re-ID model of ours, set that to dict(_delete_=True, type='TrainedReID', checkpoint=…)"
+        )
     old, new = editor.backbone_in_file, editor.backbone
     if not carries_over(new):
         if weights:

@@ -4,17 +4,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..config.follow import config_for
-from ..config.loading import task_name
 from ..data.image_files import list_images
 from ..data.video_names import is_video
 from ..engine.device import available_device, choose_device
 from ..errors import InputError
 from ..tasks import refuse_flags
 from .inference import Inference
-from .load import open_model
-from .tasks import deployed
+from .opening import open_model
+from .tasks import deployed, kind_of
 
-_TASK_FLAGS = ("score_thr", "gallery", "top_k")
+_TASK_FLAGS = ("score_thr", "gallery", "top_k", "reid", "max_distance", "reid_classes")
 
 
 def _images_in(path: Path, out_dir: Path) -> list[Path]:
@@ -34,5 +33,5 @@ def infer(request: Inference) -> None:
     task = deployed(cfg := config_for(saved, request.config, options=request.cfg_options))
     usual = Inference("", [], Path())
     given = {flag: getattr(request, flag) != getattr(usual, flag) for flag in _TASK_FLAGS}
-    refuse_flags(task_name(cfg), list(filter(given.get, given)), task.FLAGS)
+    refuse_flags(kind_of(cfg), list(filter(given.get, given)), task.FLAGS)
     task.infer(cfg, saved, replace(request, images=images), device)

@@ -5,7 +5,7 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
@@ -42,6 +42,30 @@ class Inference:
     gallery: list[Path] = field(default_factory=list)
     top_k: int = 10
     device: str | None = None
+    reid: str | None = None
+    max_distance: float | None = None
+    reid_classes: list[str] = field(default_factory=list)
+
+
+class Naming(NamedTuple):
+    """How a detector's people are to be named."""
+
+    reid: str | Path
+    gallery: list[Path]
+    max_distance: float | None
+    classes: Sequence[str]
+
+
+def naming_from(
+    reid: str | Path | None, gallery: list[Path], max_distance: float | None, classes: Sequence[str]
+) -> Naming | None:
+    if not (reid or gallery or classes or max_distance is not None):
+        return None
+    if not (reid and gallery):
+        raise InputError("To name people, a detector needs both --reid MODEL and --gallery FOLDER.")
+    if max_distance is not None and not max_distance > 0:
+        raise InputError(f"--max-distance must be above 0, and is {max_distance}.")
+    return Naming(reid, gallery, max_distance, [classes] if isinstance(classes, str) else classes)
 
 
 class Report(NamedTuple):

@@ -17,7 +17,7 @@ from ..saved.model import SavedModel
 from ..saved.vetting import UnlistedError
 from ..tree import Settings, dicts_in
 from .runtime import OnnxNetwork
-from .tasks import deployed
+from .tasks import deployed, is_base_reid
 
 # The first output tells the task, also of a file that has no record.
 _TASKS = {"boxes": "detection", "logits": "classification", "embeddings": "reid"}
@@ -59,8 +59,9 @@ class OnnxModel(SavedModel):
         try:
             meta = from_header(texts.get(META_KEY, "{}"))
             meta = meta or {META_KEY: _first_release_record(texts)}
-            meta[META_KEY]["task"] = _TASKS[self.graph.graph.output[0].name]
-        except (ValueError, TypeError, KeyError, RecursionError) as error:
+            if not is_base_reid(meta[META_KEY].get("config") or {}):
+                meta[META_KEY]["task"] = _TASKS[self.graph.graph.output[0].name]
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             raise InputError(
                 f"{source} has other metadata than `acshift-mm export` writes."
             ) from error
@@ -82,6 +83,8 @@ class OnnxModel(SavedModel):
         cfg = super().config()
         if not sections or "test_dataloader" not in cfg:
             return cfg
+        if is_base_reid(cfg):
+            raise InputError("`test` scores mmdet's BaseReID from its checkpoint, not from ONNX.")
         if self.record.task == "detection":
             has_masks = len(self.graph.graph.output) > 3
             dataset = dict(type="CocoDataset", ann_file="annotations.json", test_mode=True)

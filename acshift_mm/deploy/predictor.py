@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 import cv2
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..data.given_images import Given, Picture, Reading, given_images
 from ..errors import ImageError
@@ -20,6 +20,7 @@ class Predictor(ABC, Generic[Result]):
     """A trained model to call on images. ``classes`` names the labels, and is empty for re-ID."""
 
     classes: list[str]
+    model: nn.Module
     _reading = Reading()
 
     def __call__(

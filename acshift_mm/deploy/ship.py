@@ -21,7 +21,7 @@ from .exportable import Exportable
 from .graph import SIZES, checked_graph, require_pytorch
 from .int8 import backbone_int8, calibration_inputs, scored_int8
 from .metadata import pixel_notes
-from .tasks import deployed
+from .tasks import deployed, kind_of
 
 if TYPE_CHECKING:
     from .export import Export
@@ -32,7 +32,7 @@ def _exportable(saved: SavedModel, cfg: Config | None, request: "Export") -> Exp
     record = record_of(cfg, []) if cfg else replace(saved.record, backbone=saved.backbone())
     if cfg is not None:
         task = deployed(cfg)
-        if request.whole_model or not (request.backbone_only or record.task == "detection"):
+        if request.whole_model or not (request.backbone_only or kind_of(cfg) == "detection"):
             return task.exportable(deepcopy(cfg), saved)
     hint = " --whole-model adds the rest." if cfg and not request.backbone_only else ""
     say(f"Exporting the backbone alone.{hint}")

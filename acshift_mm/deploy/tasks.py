@@ -6,12 +6,13 @@ from typing import Protocol
 from mmengine.config import Config
 from torch import nn
 
+from ..backbones.family import type_name
 from ..config.job import Job
 from ..config.loading import task_name
 from ..data.given_images import Picture
 from ..errors import InputError
 from ..saved.model import SavedModel
-from ..saved.record import IMAGE_TASKS
+from ..tree import Settings
 from .exportable import Exportable
 from .inference import Inference
 from .predictor import Predictor
@@ -42,7 +43,20 @@ class Deployed(Protocol):
         """Return a module that is called as the PyTorch model is, and runs ``network``."""
 
 
+_MODULES = dict(detection=".detection.task", classification=".classification", reid=".reid.task")
+
+
+def is_base_reid(config: Config | Settings) -> bool:
+    """Tell mmdet's own re-ID model, which trains as its detectors do."""
+    return type_name(config.get("model") or {}) == "BaseReID"
+
+
+def kind_of(cfg: Config) -> str:
+    """Return the task whose results the model gives."""
+    return "reid" if is_base_reid(cfg) else task_name(cfg)
+
+
 def deployed(cfg: Config) -> Deployed:
-    if (task := task_name(cfg)) not in IMAGE_TASKS:
+    if not (module := ".reid.base_reid" if is_base_reid(cfg) else _MODULES.get(task_name(cfg))):
         raise InputError("This model classifies nodes, not images. Score it with `test`.")
-    return import_module(".detection.task" if task == "detection" else f".{task}", __package__)
+    return import_module(module, __package__)

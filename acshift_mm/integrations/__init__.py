@@ -34,6 +34,7 @@ def _follow(ours: str, theirs: ModuleType) -> None:
         import_module(ours, __name__)
 
 
-def install() -> None:
-    for theirs, ours in _FOLLOWERS.items():
+def install(more: dict[str, str]) -> None:
+    """Follow the libraries' imports. ``more`` has the followers from outside the core."""
+    for theirs, ours in (_FOLLOWERS | more).items():
         register_post_import_hook(partial(_follow, ours), theirs)

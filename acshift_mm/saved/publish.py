@@ -10,6 +10,7 @@ from .record import Record
 
 # These say where and from what a run started, which a published config must not repeat.
 _OF_ONE_RUN = ("work_dir", "load_from", "resume", "launcher", "starting_weights")
+_OF_THE_DATA = ("trained_on", "split", "unsplit", "max_distances")
 _KEPT_META = ("dataset_meta", "epoch", "iter", "seed")
 
 
@@ -34,5 +35,5 @@ def public_record(saved: SavedModel, record: Record) -> Record:
         if isinstance(node.get("classes"), str):
             node["classes"] = record.classes
     own = dict(config=config, starting_weights=start)
-    own |= {name: getattr(saved.record, name) for name in ("trained_on", "split", "unsplit")}
+    own |= {name: getattr(saved.record, name) for name in _OF_THE_DATA}
     return Record(**map_texts(to_builtin_types(vars(record) | own), public_text))

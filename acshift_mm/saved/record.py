@@ -31,6 +31,8 @@ class Record:
     split: Settings = field(default_factory=dict)
     # The digests of the images of re-ID's further roots that had no split, and were all trained on.
     unsplit: list[str] = field(default_factory=list)
+    # Re-ID: the distance below which a match gets a name, for galleries of 1, 2, 4, … photos.
+    max_distances: list[float] = field(default_factory=list)
     # Starting weights from `distill` have this, and neither a task nor a config.
     distillation: Settings = field(default_factory=dict)
 
@@ -48,6 +50,7 @@ class Record:
             classes=all(isinstance(name, str | int) for name in record.classes),
             trained_on=all(isinstance(digest, str) for digest in record.trained_on),
             unsplit=all(isinstance(digest, str) for digest in record.unsplit),
+            max_distances=all(isinstance(each, float) for each in record.max_distances),
             split=not record.split or _is_split(record.split),
             preprocessing=all(map(_is_numbers, pixels)),
         )
@@ -56,12 +59,12 @@ class Record:
         return record
 
     def stored(self) -> Settings:
-        """Return the entries to write. The last four, and a model's own, only where they apply."""
+        """Return the entries to write. The last five, and a model's own, only where they apply."""
         entries = vars(self) | dict(starting_weights=self.starting_weights or None)
         return {k: v for k, v in entries.items() if v or (self.task and k not in _OPTIONAL)}
 
 
-_OPTIONAL = ("trained_on", "split", "unsplit", "distillation")
+_OPTIONAL = ("trained_on", "split", "unsplit", "max_distances", "distillation")
 
 
 def _is_numbers(values: object) -> bool:

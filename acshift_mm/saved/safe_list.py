@@ -74,17 +74,21 @@ _DETECTION = (
          SOLOV2Head DETRHead DeformableDETRHead DINOHead RTMDetSepBNHead RTMDetInsSepBNHead SSDHead
          YOLOXHead YOLOV3Head CrossEntropyLoss FocalLoss QualityFocalLoss DistributionFocalLoss
          VarifocalLoss L1Loss SmoothL1Loss MSELoss IoULoss GIoULoss DIoULoss CIoULoss
-         BoundedIoULoss DiceLoss VotingBBoxHead""",
+         BoundedIoULoss DiceLoss VotingBBoxHead
+         BaseReID ReIDDataPreprocessor mmpretrain.ResNet GlobalAveragePooling LinearReIDHead BN1d
+         mmpretrain.CrossEntropyLoss TripletLoss""",
          f"{_LAYER_TEXT} add_extra_convs anchor_type kernel reduction"),
     Rule(_PIPELINE,
          f"""{_TRANSFORMS} FixScaleResize LoadAnnotations FilterAnnotations RandomCrop Expand Mosaic
          MixUp CachedMosaic CachedMixUp CopyPaste RandomAffine MinIoURandomCrop YOLOXHSVRandomAug
-         PhotoMetricDistortion ObjectCrop PackDetInputs""", f"{_TRANSFORM_TEXT} crop_type"),
+         PhotoMetricDistortion ObjectCrop PackDetInputs TransformBroadcaster PackReIDInputs""",
+         f"{_TRANSFORM_TEXT} crop_type"),
     Rule(_DATASET, "CocoDataset VOCDataset XMLDataset ConcatDataset RepeatDataset "
-         "ClassBalancedDataset MultiImageMixDataset",
-         "data_root ann_file img seg sub_data_root img_subdir ann_subdir classes ignore_keys"),
+         "ClassBalancedDataset MultiImageMixDataset ReIDDataset",
+         "data_root ann_file img img_path seg sub_data_root img_subdir ann_subdir classes "
+         "ignore_keys"),
     Rule(r"train_dataloader\.batch_sampler", "AspectRatioBatchSampler"),
-    Rule(r"\w+_evaluator", "CocoMetric CheckedCocoMetric VOCMetric",
+    Rule(r"\w+_evaluator", "CocoMetric CheckedCocoMetric VOCMetric ReIDMetrics",
          "ann_file metric metric_items eval_mode prefix"),
     Rule(r"default_hooks\.visualization", "DetVisualizationHook"),
     Rule(r"visualizer", "DetLocalVisualizer", "name"),

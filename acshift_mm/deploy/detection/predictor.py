@@ -32,7 +32,13 @@ _USUAL_THRESHOLD = 0.3
 class Detections:
     """One image's objects: ``boxes`` as x1, y1, x2, y2 in its pixels, ``scores``, ``labels`` and
     ``masks``. ``sample`` holds them as they were made, which for a large photo is smaller.
+
+    With a gallery, ``names`` has each object's name or None, and ``distances`` how far each person
+    is from the gallery's nearest photo. Other objects have NaN there.
     """
+
+    names: list[str | None] | None = None
+    distances: np.ndarray | None = None
 
     def __init__(self, sample: DetDataSample, shape: tuple[int, int]) -> None:
         found, self.sample, self.shape = sample.pred_instances, sample, shape
@@ -101,7 +107,7 @@ class Detector(Predictor[Detections]):
         with DefaultScope.overwrite_default_scope("mmdet"), saved.building():
             self._reading = loader_in(steps).reading
             self._pipelines = [Compose(with_our_loader(steps, arrays)) for arrays in (False, True)]
-        self.model = trained_detector(cfg, saved, device)
+        self.model: BaseDetector = trained_detector(cfg, saved, device)
         self.dataset_meta = names_and_colours(cfg, saved)
         self.classes = self.dataset_meta["classes"]
 

@@ -129,7 +129,7 @@ class TriNetEngine(Engine):
         self.checkpoint, self.curve = checkpoint.path, LossCurve(checkpoint.meta.get("losses", ()))
         announce(checkpoint, changes)
 
-    def _save(self) -> None:
+    def save(self) -> None:
         self.checkpoint = path = self.work_dir.path / f"iter_{self.step}.pth"
         meta: Settings = dict(iter=self.step, seed=self.datamanager.batches.seed)
         meta.update(train_seconds=self.seconds, losses=self.curve.points)
@@ -149,7 +149,7 @@ class TriNetEngine(Engine):
             set_random_seed(hash((batches.seed, self.step, rank())) % 2**32)
             self.train(print_freq=sys.maxsize)
             self.seconds += time.perf_counter() - start
-            self._save()
+            self.save()
             barrier()
         if self.writer:
             self.writer.close()

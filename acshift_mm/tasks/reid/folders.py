@@ -17,6 +17,7 @@ _QUERY = ("query", "image_query")
 _GALLERY = ("bounding_box_test", "image_test", "gallery", "test")
 # Without queries, the first of these is scored.
 _SCORED = ("val", "valid", "validation", *_GALLERY)
+SPLIT_FOLDERS = (*_TRAIN, *_QUERY, *_SCORED)
 _VARIANTS = ("detected", "labeled")
 
 

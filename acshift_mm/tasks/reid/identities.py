@@ -45,6 +45,10 @@ def _identity(folder: str) -> int:
     return int(folder) if _NUMBER.fullmatch(folder) else stable_hash(folded(folder))
 
 
+def is_camera_folder(name: str) -> bool:
+    return bool(_CAMERA.search(name))
+
+
 def _camera(place: tuple[str, ...]) -> int | None:
     """Return the camera of a subfolder in a person's folder, or else of a name like cam2_7.jpg."""
     if match := _CAMERA.search(place[1]):

@@ -16,6 +16,7 @@ from .crops import Splits
 from .matches import PICTURE, PICTURE_ROWS, draw, embed, final_rows, is_not_scored, nearest
 from .ranking import QueryScores, distance_rows, score_queries
 from .settings import Data, Evaluation
+from .strangers import max_distances
 
 
 @dataclass
@@ -41,6 +42,7 @@ def score(
     """Score the model on ``sets``: the run's own data, then any of ``data.cross_root``."""
     job, rows, pictured = plan.job, [], ""
     scores: dict[str, QueryScores] = {}
+    facts: dict[str, list[float]] = {}
     sections: list[Callable[[], list[Section]]] = []
     for splits, prefix in zip(sets, ("", "cross_"), strict=False):
         query, gallery = splits.query, splits.gallery
@@ -54,6 +56,8 @@ def score(
             label = f"{kind}, other data set" if prefix else kind
             rows.append([label, *(f"{value:.3f}" for value in found.means().values())])
         if not prefix:
+            identities = ([crop.identity for crop in crops] for crops in (query, gallery))
+            facts["max_distances"] = max_distances(asked, held, *identities)
             ranking = partial(final_rows, asked, held, settings)
             sections.append(partial(report.sections, splits, found, ranking))
         if job.show_dir and not prefix:
@@ -62,4 +66,6 @@ def score(
             pictured = f"\nPicture: {job.show_dir / PICTURE}"
     metrics = {k.format(m): value for k, s in scores.items() for m, value in s.means().items()}
     summary = table([["", "rank-1", "rank-5", "rank-10", "mAP"], *rows]) + pictured
-    return Ranked(metrics, {}, summary, sections=sections, model=model, sets=sets, queries=scores)
+    return Ranked(
+        metrics, facts, summary, sections=sections, model=model, sets=sets, queries=scores
+    )

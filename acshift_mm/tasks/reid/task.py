@@ -76,7 +76,7 @@ def _place(model: nn.Module, plan: Plan) -> None:
         compile_backbone(backbone_in(model))
 
 
-def _train(plan: Plan, work_dir: WorkDir, splits: Splits, data: Data) -> tuple[ReidModel, Outcome]:
+def _train(plan: Plan, work_dir: WorkDir, splits: Splits, data: Data) -> TriNetEngine:
     cfg, checkpoint = plan.cfg, plan.checkpoint
     loss, schedule = section(Loss, cfg, "loss"), section(Schedule, cfg, "schedule")
     seed = cfg.get("randomness", {}).get("seed")
@@ -109,10 +109,15 @@ def _train(plan: Plan, work_dir: WorkDir, splits: Splits, data: Data) -> tuple[R
         plan.saved.checkpoint.free_tensors()
     work_dir.start(plan)
     engine.fit()
+    return engine
+
+
+def _training_outcome(engine: TriNetEngine) -> Outcome:
+    seed = engine.datamanager.batches.seed
     facts = dict(seed=seed, steps=engine.step, train_seconds=round(engine.seconds, 1))
     shares = {"branch_shares": mean} if (mean := engine.shares.mean()) else {}
     curves = partial(training_curves, dict(losses=engine.curve.points), HEADLINE)
-    return model, Outcome({}, facts | shares, "", engine.checkpoint, sections=[curves])
+    return Outcome({}, facts | shares, "", engine.checkpoint, sections=[curves])
 
 
 def _read(root: str, data: Data, training: bool) -> Splits:
@@ -163,10 +168,15 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
         _place(model, plan)
         work_dir.start(plan)
     else:
-        model, outcome = _train(plan, work_dir, splits, data)
+        engine = _train(plan, work_dir, splits, data)
+        model, outcome = engine.bare_model, _training_outcome(engine)
     if not is_first_rank():
         return outcome
     scored = score(model, plan, [splits, *others], data, settings)
+    if not tested:
+        work_dir.record.max_distances = scored.facts["max_distances"]
+        engine.save()
+        outcome.checkpoint = engine.checkpoint
     counts = splits.facts() | dict(held_out=data.held_out)
     if counts["subset"]:
         scored.warnings.append(
@@ -182,7 +192,8 @@ def run(plan: Plan, work_dir: WorkDir) -> Outcome:
     if others:
         counts["cross"] = others[0].facts()
     parameters = sum(parameter.numel() for parameter in model.parameters())
-    facts = outcome.facts | dict(data=counts, reranked=settings.rerank, parameters=parameters)
+    facts = outcome.facts | scored.facts
+    facts |= dict(data=counts, reranked=settings.rerank, parameters=parameters)
     facts |= dict(trained_on=len(plan.trained_on)) if plan.trained_on else {}
     sections = outcome.sections + scored.sections
     return replace(scored, facts=facts, sections=sections, checkpoint=outcome.checkpoint)

@@ -11,6 +11,7 @@ from PIL import Image
 import acshift_mm
 from acshift_mm.compat.torchreid_layouts import reid_module
 from acshift_mm.config.loading import load_config, section
+from acshift_mm.deploy.opening import open_model
 from acshift_mm.tasks.reid import settings
 from acshift_mm.tasks.reid.adapter import restore
 from acshift_mm.tasks.reid.engine import TriNetEngine
@@ -232,6 +233,8 @@ def test_onnx_gives_the_embeddings_and_the_scores(trinet, people, tmp_path):
     model, x = restore("", str(trinet / "iter_6.pth")), torch.randn(5, 3, 64, 32)
     assert relative_error(run_onnx(tmp_path / "model.onnx", x), [model(x)]) < 1e-4
     assert onnx_notes(path := tmp_path / "model.onnx")["resize"]["size"] == [64, 32]
+    stored = read_json(trinet / "metrics.json")["max_distances"]
+    assert open_model(path).record.max_distances == stored
     # The config's own size is 256×128, so the file's must win.
     flags = ["--data-root", people, "--work-dir", tmp_path, "--cfg-options", "data.workers=0"]
     assert cli("test", "trinet_r50_cuhk03.py", path, *flags) == 0
