@@ -2,18 +2,23 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
+from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple
 
 import av
 import numpy as np
 from av.container import InputContainer
+from mmengine.utils import digit_version
 
 from ..compat.skipped_video import logged_damage
 from ..errors import InputError
+from ..tree import Settings
 
 # FFmpeg goes by a file's content, and would open whatever a playlist names.
-_ONLY_THIS_FILE = dict(protocol_whitelist="none")
+_OPENING: Settings = dict(container_options=dict(protocol_whitelist="none"))
+if digit_version(av.__version__) < (19,):  # These would refuse a title that is not UTF-8.
+    _OPENING["metadata_errors"] = "ignore"
 # A broken header can send FFmpeg to a place before the start of the file.
 _READ_ERRORS = (av.FFmpegError, OSError)
 # In seconds. An MP4 holds no longer frame at MPEG's 90 kHz.
@@ -52,10 +57,11 @@ class Video:
             self.time_base, self.count = stream.time_base, stream.frames
             self.rate = stream.average_rate or stream.guessed_rate
             self.size = (first.width, first.height)
-            self.pixel_aspect = stream.sample_aspect_ratio
+            aspect = stream.sample_aspect_ratio or 1
+            self.pixel_aspect = Fraction(aspect.numerator, aspect.denominator)
         if _quarter_turns(first) % 2:
             self.size = (first.height, first.width)
-            self.pixel_aspect = self.pixel_aspect and 1 / self.pixel_aspect
+            self.pixel_aspect = 1 / self.pixel_aspect
 
     def _unreadable(self) -> InputError:
         return InputError(
@@ -67,9 +73,7 @@ class Video:
     def _open(self) -> Iterator[InputContainer]:
         with self.path.open("rb") as file, logged_damage() as has_skipped:
             try:
-                container = av.open(
-                    file, "r", container_options=_ONLY_THIS_FILE, metadata_errors="ignore"
-                )
+                container = av.open(file, "r", **_OPENING)
             except _READ_ERRORS as error:
                 raise self._unreadable() from error
             with container:

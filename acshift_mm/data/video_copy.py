@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -35,7 +34,7 @@ def drawn_copy(video: Video, path: Path) -> Iterator[Callable[[Image, Frame], No
             codec = stream.codec_context
             codec.width, codec.height = video.size
             codec.time_base = stream.time_base = video.time_base
-            codec.sample_aspect_ratio = video.pixel_aspect or Fraction(1)
+            codec.sample_aspect_ratio = video.pixel_aspect
             # The usual 4:2:0 needs even sides.
             codec.pix_fmt = "yuv444p" if codec.width % 2 or codec.height % 2 else "yuv420p"
             codec.colorspace = Colorspace.ITU601  # What PyAV converts to. Players would guess.

@@ -234,6 +234,13 @@ def test_a_playlist_opens_no_other_file(text, tmp_path, monkeypatch):
         copy(path)
 
 
+def test_a_title_in_another_encoding_is_no_damage(tmp_path):
+    content = record(path := tmp_path / "a.avi").read_bytes()
+    assert b"Lavf" in content
+    path.write_bytes(content.replace(b"Lavf", "Café".encode("latin-1")))
+    assert copy(path)[0]["frames"] == 20
+
+
 def test_an_unknown_codec_is_refused(video):
     video.write_bytes(video.read_bytes().replace(b"MJPG", b"ABCD"))
     with pytest.raises(InputError, match="cannot be read as a video"):
