@@ -196,16 +196,19 @@ def read_image(
         return opened.rgb(ignore_exif)
 
 
+def _fitted(image: Image.Image, side: int) -> tuple[int, int]:
+    """Return the size within a square. Pillow's ``thumbnail`` can round a side down to nothing."""
+    scale = min(side / max(image.size), 1)
+    return max(round(image.width * scale), 1), max(round(image.height * scale), 1)
+
+
 def read_reduced(name: str | Path, side: int) -> Image.Image:
     """Read an image shrunk to fit a square. A large JPEG is decoded at a fraction of its size."""
     with _opened(name) as opened:
         if opened.image:
-            longest = max(opened.image.size)
-            width, height = (max(each * side // longest, 1) for each in opened.image.size)
-            opened.image.draft(None, (width, height))
+            opened.image.draft(None, _fitted(opened.image, side))
         image = opened.rgb(ignore_exif=False)
-    image.thumbnail((side, side))
-    return image
+    return image.resize(_fitted(image, side), reducing_gap=2)
 
 
 def to_bgr(image: Image.Image) -> np.ndarray:

@@ -175,6 +175,12 @@ def test_further_pages_and_alpha_get_a_note(tmp_path, capsys):
     np.testing.assert_array_equal(read_image(path), RGB)
 
 
+@pytest.mark.parametrize("size, reduced", [((900, 1), (300, 1)), ((2, 900), (1, 300))])
+def test_a_reduced_strip_keeps_a_pixel(tmp_path, size, reduced):
+    Image.new("RGB", size).save(path := tmp_path / "strip.png")
+    assert read_reduced(path, 300).size == reduced
+
+
 @pytest.mark.parametrize("suffix", ["jpg", "png"])
 @pytest.mark.parametrize("orientation", [1, 6])
 def test_a_reduced_photo_is_the_whole_one_shrunk(tmp_path, suffix, orientation):

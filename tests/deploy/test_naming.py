@@ -113,10 +113,13 @@ def test_onnx_files_give_the_checkpoints_distances(trained, shipped, shapes, str
     photo = next(shapes.rglob("*.jpg"), None) or next(shapes.rglob("*.png"))
     asked = dict(gallery="gallery", max_distance=1e9, score_thr=0.0)
     asked["reid_classes"] = acshift_mm.load(shipped).classes
-    ours = acshift_mm.load(trained / "epoch_12.pth", reid=FILES / "reid/iter_4.pth", **asked)(photo)
-    theirs = acshift_mm.load(shipped, reid=FILES / "exports/reid.onnx", **asked)(photo)
+    pairs = (trained / "epoch_12.pth", "reid_shared"), (shipped, "reid.onnx")
+    ours, theirs = (
+        acshift_mm.load(detector, reid=FILES / "exports" / reid, **asked)(photo)
+        for detector, reid in pairs
+    )
     assert len(ours) and all(ours.names) and ours.names == theirs.names
-    np.testing.assert_allclose(ours.distances, theirs.distances, rtol=1e-2)
+    np.testing.assert_allclose(ours.distances, theirs.distances, rtol=1e-3)
 
 
 def test_a_wide_photo_in_the_gallery_is_cropped_to_its_person(naming, boxes):
