@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 import acshift_mm
 from acshift_mm.config.job import Job
+from acshift_mm.config.loading import load_config
 from acshift_mm.data.image_check import spread
 from acshift_mm.deploy.onnx_model import OnnxModel
 from acshift_mm.deploy.runtime import OnnxNetwork
@@ -26,13 +27,13 @@ root, plot, *given = sys.argv[1:]
 files = {label: Path(path) for label, _, path in (text.rpartition("=") for text in given)}
 tests, calls = {}, []
 for label, file in files.items():
-    if not (folder := file.with_suffix("")).joinpath("metrics.json").exists():
+    if not (folder := file.with_name(f"{file.name}_test")).joinpath("metrics.json").exists():
         run(Job("", str(file), folder, data_root=Path(root)), tested=OnnxModel(file))
     tests[label] = read_json(folder / "metrics.json")
-    data = tests[label]["data"]["test"]
-    listed = read_json(Path(data["annotations"])) or {}
+    data = load_config(folder / f"{file.stem}.py").test_dataloader.dataset
+    listed = read_json(Path(data.ann_file)) or {}
     names = spread([image["file_name"] for image in listed["images"]], 20)
-    pictures, model = [Path(data["images"], name) for name in names], acshift_mm.load(file)
+    pictures, model = [Path(data.data_prefix.img, name) for name in names], acshift_mm.load(file)
     calls += [(OnnxNetwork(file).run, list(map(model.network_input, pictures))), (model, pictures)]
 times = milliseconds(calls)
 
