@@ -84,7 +84,11 @@ def test_known_people_get_their_names_and_a_stranger_none(naming, boxes):
     for found in model(["street.png", np.asarray(Image.open("street.png"))], channel_order="RGB"):
         assert found.names == ["Ann $x$", None, "Bo", None]
         np.testing.assert_allclose(found.distances, [0, apart, 0, np.nan], atol=apart / 100)
-    assert acshift_mm.load(DETECTOR, **naming, max_distance=apart * 1.1)("street.png").names[1]
+    lenient = acshift_mm.load(DETECTOR, **naming, max_distance=apart * 1.1)
+    boxes[:] = BOXES[1], BOXES[0], BOXES[2]
+    assert lenient("street.png").names == [None, "Ann $x$", "Bo"]
+    del boxes[1:]
+    assert lenient("street.png").names[0]
     boxes[:] = [(-9, -9, 500, 500), (160, 64, 170, 70), (5, 5, 5, 5)]
     assert np.isfinite(model("street.png").distances).all()
     boxes.clear()
@@ -118,7 +122,7 @@ def test_onnx_files_give_the_checkpoints_distances(trained, shipped, shapes, str
         acshift_mm.load(detector, reid=FILES / "exports" / reid, **asked)(photo)
         for detector, reid in pairs
     )
-    assert len(ours) and all(ours.names) and ours.names == theirs.names
+    assert any(ours.names) and ours.names == theirs.names
     np.testing.assert_allclose(ours.distances, theirs.distances, rtol=1e-3)
 
 

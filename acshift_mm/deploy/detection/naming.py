@@ -95,9 +95,12 @@ class NamingDetector(Predictor[Detections]):
         (picture,), _ = given_images(picture, "BGR", Reading())  # A detector may read raw values.
         photo = to_rgb_image(picture, self._reading.ignores_exif)
         embeddings = self.embedder.predict([_crop(photo, box) for box in found.boxes[people]])
-        for index, (name, distance) in zip(people, self.gallery.nearest(embeddings), strict=True):
-            found.names[index] = name if distance < self.max_distance else None
-            found.distances[index] = distance
+        names, distances = zip(*self.gallery.nearest(embeddings), strict=True)
+        found.distances[people] = distances
+        # Nobody is in a picture twice, so the nearest box takes a name from its look-alikes.
+        for place in np.argsort(distances, kind="stable"):
+            if distances[place] < self.max_distance and names[place] not in found.names:
+                found.names[people[place]] = names[place]
 
     def predict(self, pictures: Sequence[Picture]) -> list[Detections]:
         results = self.detector.predict(pictures)
